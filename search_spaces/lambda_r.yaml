@@ -1,0 +1,12 @@
+# The paper's λ × r table, on CIFAR-100 in ten tasks.
+# The paper does not name the table's baseline or update rule: iCaRL and `paper` are our reading.
+protocol: cifar100-10
+method: icarl
+tal: {update: paper}
+seeds: [0, 1, 2]
+controls: [ce, balanced]
+search:
+  kind: grid
+  space:
+    tal.lambda: [0.99, 0.995, 0.999]
+    tal.r: [0.5, 1, 2]

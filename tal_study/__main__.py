@@ -1,0 +1,5 @@
+import sys
+
+from tal_study.cli import main
+
+sys.exit(main())

@@ -1,0 +1,125 @@
+"""The commands, as Python calls. Each imports only the layers that it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from tal_study.store.status import Status
+    from tal_study.store.study import StudyFolder
+    from tal_study.store.trial import StoredTrial
+    from tal_study.study.plan import Plan
+    from tal_study.trials.schema import Overrides
+
+Location = Path | str
+
+
+@dataclass(frozen=True)
+class Tables:
+    results: pd.DataFrame  # a row per trial and task
+    trials: pd.DataFrame  # a row per trial
+    cells: pd.DataFrame  # a row per cell and metric, with its gain over `ce`
+
+
+@dataclass(frozen=True)
+class Outcome:
+    folder: Path
+    status: Status  # of the trials that this run planned
+    table: str
+
+
+def _printer(quiet: bool) -> Callable[[str], None]:
+    return lambda line: None if quiet else print(line, flush=True)
+
+
+def _open(folders: tuple[Location, ...]) -> list[StudyFolder]:
+    from tal_study.store.study import StudyFolder
+
+    return [StudyFolder.open(folder) for folder in folders]
+
+
+def plan(study: Location, overrides: Overrides = (), out: Location | None = None, address: str | None = None) -> Plan:
+    """Check a study, its data and its resources, and say what `run` would do. Writes nothing to the folder."""
+    from tal_study.study.driver import Driver
+
+    return Driver(study, overrides, out, address).dry_run()
+
+
+def run(
+    study: Location,
+    overrides: Overrides = (),
+    out: Location | None = None,
+    address: str | None = None,
+    quiet: bool = False,
+) -> Outcome:
+    """Run, resume or extend a study, given as a file or a shipped name, then write its report."""
+    from tal_study.reporting.publish import publish
+    from tal_study.study.driver import Driver
+
+    driver, echo = Driver(study, overrides, out, address), _printer(quiet)
+    with driver.running(echo, show_progress=not quiet) as finished:
+        table = publish([driver.folder], finished.stored, shown=finished.planned, reuse=True).text
+        echo(f"\n{table}\n\n{finished.status}\nReport: {driver.folder.path / 'report' / 'index.html'}")
+    return Outcome(driver.folder.path, finished.status, table)
+
+
+def train(settings: Overrides, out: Location, quiet: bool = False) -> StoredTrial:
+    """Train one trial in this process, or resume it. The result has `id`, `status`, `metrics` and `tasks`."""
+    from tal_study.trials.train import train_one
+
+    return train_one(settings, out, _printer(quiet))
+
+
+def status(folder: Location) -> Status:
+    from tal_study.store.status import status_of, unproposed
+
+    (study,) = _open((folder,))
+    return status_of(study.trials(), unproposed(study))
+
+
+def report(
+    folder: Location,
+    *more: Location,
+    out: Location | None = None,
+    axes: tuple[str, str] | None = None,
+    sections: tuple[str, ...] | None = None,
+    umap: bool = False,
+    quiet: bool = False,
+) -> Path:
+    """Rebuild the report from stored results and return its page. Several folders merge into one report."""
+    from tal_study.reporting.publish import publish
+    from tal_study.store.study import merged_trials
+
+    folders = _open((folder, *more))
+    published = publish(folders, merged_trials(folders), out=out, axes=axes, sections=sections, umap=umap)
+    _printer(quiet)(f"{published.text}\n\nReport: {published.page}")
+    return published.page
+
+
+def load(folder: Location, *more: Location) -> Tables:
+    """The tables of one or more study folders, read afresh from their trials."""
+    from tal_study.reporting.cells import Results
+    from tal_study.store.study import merged_trials
+    from tal_study.store.tables import results_table, trials_table
+
+    trials = merged_trials(_open((folder, *more)))
+    return Tables(results_table(trials).to_pandas(), trials_table(trials).to_pandas(), Results(trials).frame())
+
+
+def ui(folder: Location, port: int = 0, browser: bool = True) -> None:
+    """Serve the MLflow UI on loopback until interrupted. Port 0 takes 5000, or any free one."""
+    from tal_study.study.ui import serve
+
+    serve(_open((folder,))[0], port, browser)
+
+
+def catalog() -> dict[str, dict[str, str]]:
+    """The shipped studies, protocols, methods, losses and backbones, each with a line about it."""
+    from tal_study.study.catalog import describe_all
+
+    return describe_all()

@@ -1,0 +1,116 @@
+"""The `tal-study` command."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+
+from tal_study import __version__, api
+from tal_study.errors import InputError
+
+COMPLETE, INCOMPLETE, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+
+def _run(args: argparse.Namespace) -> int:
+    if args.dry_run:
+        print(api.plan(args.study, args.settings, args.out, args.address))
+        return COMPLETE
+    return COMPLETE if api.run(args.study, args.settings, args.out, args.address).status.complete else INCOMPLETE
+
+
+def _train(args: argparse.Namespace) -> int:
+    trial = api.train(args.settings, args.out)
+    outcome = trial.result.get("error") or ", ".join(f"{name} {value:.2f}" for name, value in trial.metrics.items())
+    print(f"{trial.status}: {outcome}\nStored in {trial.path}")
+    return INCOMPLETE if trial.status == "failed" else COMPLETE
+
+
+def _status(args: argparse.Namespace) -> int:
+    status = api.status(args.folder)
+    print(status)
+    return COMPLETE if status.complete else INCOMPLETE
+
+
+def _report(args: argparse.Namespace) -> int:
+    api.report(*args.folders, out=args.out, axes=args.axes, sections=args.sections, umap=args.umap)
+    return COMPLETE
+
+
+def _ui(args: argparse.Namespace) -> int:
+    api.ui(args.folder, args.port, not args.no_browser)
+    return COMPLETE
+
+
+def _list(_: argparse.Namespace) -> int:
+    groups = (
+        "\n".join([title, *(f"  {name:16}{about}" for name, about in entries.items())])
+        for title, entries in api.catalog().items()
+    )
+    print("\n\n".join(groups))
+    return COMPLETE
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tal-study",
+        description="Study the Temporal-Adjusted Loss in class-incremental learning.",
+        epilog="Start with: tal-study run quickstart",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, action: object, about: str) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=about, description=about)
+        subparser.set_defaults(action=action)
+        return subparser
+
+    run = command("run", _run, "run, resume or extend a study, then print its table and write its report")
+    run.add_argument("study", metavar="STUDY", help="a YAML file, or a name from `tal-study list`")
+    run.add_argument("settings", nargs="*", default=[], metavar="KEY=VALUE", help="such as 'seeds=[0,1]'")
+    run.add_argument("--out", metavar="DIR", help="the study folder (default: runs/STUDY)")
+    run.add_argument("--address", metavar="ADDR", help="join this Ray cluster (default: start a local one)")
+    run.add_argument("--dry-run", action="store_true", help="check everything and print the plan")
+
+    train = command("train", _train, "train one trial in this process, with no Ray, Optuna or MLflow")
+    train.add_argument("settings", nargs="*", default=[], metavar="KEY=VALUE", help="such as protocol=digits")
+    train.add_argument("--out", metavar="DIR", required=True, help="the study folder")
+
+    command("status", _status, "count the trials by state, with the time left").add_argument("folder", metavar="DIR")
+
+    report = command("report", _report, "rebuild the report from stored results; several folders merge")
+    report.add_argument("folders", nargs="+", metavar="DIR")
+    report.add_argument("--out", metavar="DIR", help="where to write it (default: report/ in the first folder)")
+    report.add_argument("--axes", nargs=2, metavar=("ROWS", "COLUMNS"), help="the two settings of the grids")
+    report.add_argument("--sections", nargs="+", metavar="NAME", help="build only these sections")
+    report.add_argument("--umap", action="store_true", help="project features with UMAP in place of PCA")
+
+    ui = command("ui", _ui, "serve the MLflow UI for a study, on loopback")
+    ui.add_argument("folder", metavar="DIR")
+    ui.add_argument("--port", type=int, default=0, help="default: 5000, or any free port")
+    ui.add_argument("--no-browser", action="store_true", help="only print the address")
+
+    command("list", _list, "show the shipped studies, protocols, methods, losses and backbones")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    args, rest = parser.parse_known_args(argv)
+    # argparse leaves over the KEY=VALUE words that follow an option.
+    if rest and (not hasattr(args, "settings") or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    args.settings = [*getattr(args, "settings", ()), *rest]
+    # Pre-emption arrives as SIGTERM, and needs the same clean stop as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return args.action(args)
+    except InputError as error:
+        print(f"tal-study: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except OSError as error:
+        print(f"tal-study: {error}. Finished work is kept; run the same command to go on.", file=sys.stderr)
+        return INCOMPLETE
+    except KeyboardInterrupt:
+        resumable = args.action in (_run, _train)
+        print("\nStopped." + " Run the same command to go on." * resumable, file=sys.stderr)
+        return INTERRUPTED

@@ -1,0 +1,1 @@
+"""The trainer: losses, networks, methods and the one training loop."""

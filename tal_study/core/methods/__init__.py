@@ -1,0 +1,1 @@
+"""The baselines, one to a file."""

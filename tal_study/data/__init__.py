@@ -1,0 +1,1 @@
+"""From files on disk to a cached data set and its stream of tasks. Imports no torch."""

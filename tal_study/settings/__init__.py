@@ -1,0 +1,1 @@
+"""Typed settings: how they are declared and parsed, and the named protocols."""

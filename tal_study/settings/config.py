@@ -1,0 +1,56 @@
+"""The settings of one trial, apart from the options of its method, loss and backbone."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tal_study.settings.fields import setting
+
+Augmentation = Literal[
+    "resized_crop", "crop", "flip", "brightness", "autoaugment_cifar10", "autoaugment_imagenet", "cutout"
+]
+Precision = Literal["fp32", "bf16"]
+MAX_SEED = 2**32 - 1
+
+# These say where and how a trial runs, not what it computes, so they stay out of its id.
+PLACEMENT_KEYS = ("protocol", "data.root", "device", "compile", "cuda_graph")
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    protocol: str = ""
+    data_name: Literal["digits", "cifar100", "imagenet100", "food101", "images"] = setting("images", "data.name")
+    data_root: str | None = setting(None, "data.root")
+    data_classes: int | None = setting(None, "data.classes", least=1)
+    split: Literal["test", "validation"] = "test"
+    tasks: int | tuple[int, ...] | None = setting(None, least=1)
+    order_seed: int | Literal["seed"] | None = setting(1993, least=0, most=MAX_SEED)
+    seed: int = setting(0, least=0, most=MAX_SEED)
+
+    method: str = "icarl"
+    loss: str = "tal"
+    backbone: str = "resnet32"
+    memory_per_class: int | None = setting(None, "memory.per_class", least=1)
+    memory_total: int | None = setting(None, "memory.total", least=1)
+
+    image_size: int = setting(32, least=8, most=1024)
+    crop_ratio: float = setting(1.0, least=0.5, most=1)
+    augment: tuple[Augmentation, ...] = ()
+
+    epochs: int = setting(100, least=1, most=100_000)
+    batch_size: int = setting(128, least=1, most=65_536)
+    lr: float = setting(0.1, above=0)
+    momentum: float = setting(0.9, least=0, below=1)
+    lr_steps: tuple[float, ...] = setting((0.8,), above=0, most=1)
+    weight_decay: float = setting(2e-4, least=0)
+    first_lr_steps: tuple[float, ...] = setting((0.6,), "first_task.lr_steps", above=0, most=1)
+    first_weight_decay: float = setting(5e-4, "first_task.weight_decay", least=0)
+    precision: Precision = "fp32"
+
+    device: str = "auto"
+    compile: bool | None = None
+    cuda_graph: bool = True
+
+    @property
+    def stored_size(self) -> int:
+        """The side of the cached square, of which evaluation sees the central `image_size`."""
+        return round(self.image_size / self.crop_ratio)

@@ -1,0 +1,140 @@
+"""Declare a setting as a dataclass field, and parse what a user typed for it."""
+
+import dataclasses
+import math
+import operator
+import re
+import reprlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+
+from tal_study.errors import InputError, suggest
+
+T = TypeVar("T")
+
+_BOUNDS = {
+    "above": ("above", operator.gt),
+    "least": ("at least", operator.ge),
+    "below": ("below", operator.lt),
+    "most": ("at most", operator.le),
+}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_NOTHING = ("", "~", "none", "null")
+
+
+def setting(default: Any, key: str | None = None, **bounds: float) -> Any:
+    """A field with its dotted `key` and any of the bounds `above`, `least`, `below` and `most`."""
+    if unknown := bounds.keys() - _BOUNDS.keys():
+        raise TypeError(f"unknown bounds {sorted(unknown)}; choose from {list(_BOUNDS)}")
+    return dataclasses.field(default=default, metadata={"key": key, "bounds": bounds})
+
+
+@dataclass(frozen=True)
+class Field:
+    key: str
+    attribute: str
+    kind: Any
+    default: Any
+    bounds: Mapping[str, float]
+
+    def parse(self, value: Any) -> Any:
+        """The typed value of text, or of a Python value. Parsing a parsed value changes nothing."""
+        try:
+            return self._parse(value, self.kind)
+        except ValueError as error:
+            raise InputError(f"{self.key}: {error}") from None
+
+    def _parse(self, value: Any, kind: Any) -> Any:
+        origin, members = get_origin(kind), get_args(kind)
+        if origin in (Union, UnionType):
+            return self._parse_union(value, members)
+        if origin is tuple:
+            return tuple(self._parse(item, members[0]) for item in _items(value))
+        if isinstance(value, list | tuple | dict):
+            raise ValueError("takes one value; to try several, list them under search.space")
+        text = str(value).strip()
+        if origin is Literal:
+            if text.lower() not in members:
+                raise ValueError(f"{reprlib.repr(text)} is not a choice. {suggest(text.lower(), members)}")
+            return text.lower()
+        if kind is bool:
+            if text.lower() not in _BOOLEANS:
+                raise ValueError(f"must be true or false, not {reprlib.repr(text)}")
+            return _BOOLEANS[text.lower()]
+        if kind in (int, float):
+            return self._parse_number(text, kind)
+        if kind is not str:
+            raise ValueError(f"its type {kind} is not one of bool, int, float, str, Literal or tuple")
+        return text
+
+    def _parse_union(self, value: Any, members: tuple[Any, ...]) -> Any:
+        if NoneType in members and str(value).strip().lower() in _NOTHING:
+            return None
+        kinds = [kind for kind in members if kind is not NoneType]
+        if isinstance(value, list | tuple) or str(value).startswith("["):
+            kinds.sort(key=lambda kind: get_origin(kind) is not tuple)
+        errors = []
+        for kind in kinds:
+            try:
+                return self._parse(value, kind)
+            except ValueError as error:
+                errors.append(error)
+        raise errors[0]
+
+    def _parse_number(self, text: str, kind: type) -> float:
+        if re.fullmatch(r"-?\d+,\d+", text):
+            meant = text.replace(",", "." if kind is float else "")
+            raise ValueError(f"{text} has a comma. Did you mean {meant}?")
+        try:
+            number = float(text)
+        except ValueError:
+            number = math.nan
+        if not abs(number) < 2**53 or (kind is int and not number.is_integer()):
+            raise ValueError(f"must be a {'whole ' * (kind is int)}number, not {reprlib.repr(text)}")
+        if not all(_BOUNDS[name][1](number, bound) for name, bound in self.bounds.items()):
+            wanted = " and ".join(f"{_BOUNDS[name][0]} {bound}" for name, bound in self.bounds.items())
+            example = f" (such as {self.default})" if isinstance(self.default, int | float) else ""
+            raise ValueError(f"must be {wanted}{example}, not {text}")
+        return kind(number)
+
+
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple | range):
+        return list(value)
+    text = str(value).strip().removeprefix("[").removesuffix("]")
+    return [] if text.strip().lower() in _NOTHING else text.split(",")
+
+
+@cache
+def fields_of(cls: type, prefix: str = "") -> dict[str, Field]:
+    """The settings of a dataclass, by dotted key."""
+    kinds = get_type_hints(cls)
+    found = {}
+    for field in dataclasses.fields(cls):
+        key = prefix + (field.metadata.get("key") or field.name).lower()
+        if field.default is dataclasses.MISSING:
+            raise InputError(f"{key}: the field {cls.__qualname__}.{field.name} needs a default")
+        found[key] = Field(key, field.name, kinds[field.name], field.default, field.metadata.get("bounds", {}))
+    return found
+
+
+def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+    """An instance of `cls` from those of the dotted `values` that are its own."""
+    fields = fields_of(cls, prefix)  # type: ignore[arg-type]
+    return cls(**{field.attribute: field.parse(values[key]) for key, field in fields.items() if key in values})
+
+
+def normal_key(key: Any) -> str:
+    return str(key).strip().lower().replace("-", "_")
+
+
+def text_of(value: Any) -> str:
+    """One canonical text per value, which `Field.parse` reads back."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(text_of, value))}]"
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)

@@ -1,0 +1,46 @@
+"""Named sets of defaults. What a protocol leaves out comes from `RunConfig`."""
+
+from typing import Any
+
+_CIFAR = {
+    "data.name": "cifar100",
+    "data.classes": 100,
+    "augment": ("crop", "flip", "brightness"),
+    "memory.per_class": 20,
+}
+_SHORT_SCHEDULE = {
+    "backbone": "resnet8",
+    "batch_size": 32,
+    "lr": 0.05,
+    "lr_steps": (0.6, 0.8),
+    "first_task.lr_steps": (0.6, 0.8),
+}
+_PHOTOS = {
+    "backbone": "resnet18",
+    "image_size": 224,
+    "crop_ratio": 0.875,
+    "augment": ("resized_crop", "flip"),
+}
+_FOOD = {**_PHOTOS, "data.name": "food101", "data.classes": 101, "memory.total": 2000, "order_seed": 1999}
+# The authors' release crops ImageNet at the centre, in training too.
+_IMAGENET = {**_FOOD, "data.name": "imagenet100", "data.classes": 100, "augment": ("flip",)}
+
+PAPER_PROTOCOLS: dict[str, dict[str, Any]] = {
+    f"{name}-{tasks}": {**recipe, "tasks": tasks}
+    for name, recipe in (("cifar100", _CIFAR), ("imagenet100", _IMAGENET), ("food101", _FOOD))
+    for tasks in (10, 20)
+}
+
+PROTOCOLS: dict[str, dict[str, Any]] = {
+    "digits": {
+        **_SHORT_SCHEDULE,
+        "data.name": "digits",
+        "tasks": 5,
+        "image_size": 8,
+        "epochs": 20,
+        "memory.per_class": 5,
+    },
+    "cifar100-small": {**_CIFAR, **_SHORT_SCHEDULE, "data.classes": 25, "tasks": 5, "epochs": 10},
+    **PAPER_PROTOCOLS,
+    "images": {**_PHOTOS, **_SHORT_SCHEDULE, "backbone": "resnet18", "epochs": 30, "memory.per_class": 20},
+}

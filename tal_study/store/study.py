@@ -1,0 +1,131 @@
+"""A study folder: its format version, its lock and its trials."""
+
+import shutil
+import time
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from tal_study.errors import InputError
+from tal_study.files import digest, is_locked, locked, read_json, write_json
+from tal_study.store.trial import PLAN, StoredTrial
+
+FORMAT = 1
+_META = "study.json"
+_OUR_NAMES = ("trials", "report", "searches", "results.parquet", "trials.parquet", "mlflow.db", "optuna.db")
+_LOCK_TRIES = 5
+
+
+class StudyFolder:
+    def __init__(self, path: Path | str) -> None:
+        """Check that `path` is a study folder that this release can use, or can become one. Writes nothing."""
+        self.path = Path(path).expanduser().resolve()
+        if self.path.is_file():
+            raise InputError(f"{path} is a file, not a study folder")
+        taken = [name for name in _OUR_NAMES if (self.path / name).exists()]
+        try:
+            self.meta: dict[str, Any] = read_json(self.path / _META, {})
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot read {self.path / _META}: {error}") from None
+        if (self.path / _META).exists():
+            if not isinstance(self.meta, dict) or not isinstance(self.meta.get("format"), int):
+                raise InputError(f"{self.path / _META} was not written by tal-study")
+            if self.meta["format"] > FORMAT:
+                raise InputError(
+                    f"{path} has format {self.meta['format']}, and this tal-study reads up to {FORMAT}. Upgrade it."
+                )
+        elif taken:
+            raise InputError(f"{path} has no {_META}, but holds {taken[0]}, which a study would overwrite")
+
+    @classmethod
+    def open(cls, path: Path | str) -> "StudyFolder":
+        folder = cls(path)
+        if not folder.meta:
+            raise InputError(f"{path} is not a study folder: it has no {_META}")
+        return folder
+
+    def create(self, name: str) -> None:
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if not self.meta:
+                self.update(format=FORMAT, name=name, uid=uuid4().hex[:8])
+            (self.path / "trials").mkdir(exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
+
+    def update(self, **entries: Any) -> None:
+        self.meta |= entries
+        write_json(self.path / _META, self.meta)
+
+    @property
+    def name(self) -> str:
+        return self.meta["name"]
+
+    @property
+    def has_driver(self) -> bool:
+        return is_locked(self.path / "lock")
+
+    @contextmanager
+    def driving(self) -> Iterator[None]:
+        """Be the one process that plans trials and writes the MLflow and Optuna stores."""
+        with ExitStack() as stack:
+            for _ in range(_LOCK_TRIES):
+                try:
+                    stack.enter_context(locked(self.path / "lock", wait=False))
+                    break
+                except BlockingIOError:  # `status` holds the lock for an instant
+                    time.sleep(0.05)
+            else:
+                raise InputError(f"another tal-study is running in {self.path}; wait for it, or use another --out")
+            yield
+
+    def trial(self, trial_id: str) -> StoredTrial:
+        return StoredTrial(self.path / "trials" / trial_id)
+
+    def trials(self) -> list[StoredTrial]:
+        found = (StoredTrial(path) for path in sorted((self.path / "trials").glob("[!.]*/")))
+        return [trial for trial in found if trial.plan]
+
+    def add(self, plan: dict[str, Any]) -> None:
+        path = self.path / "trials" / plan["id"]
+        if not (path / PLAN).exists():
+            path.mkdir(exist_ok=True)
+            write_json(path / PLAN, plan)
+
+    def drop_unstarted(self, keep: Collection[str]) -> None:
+        """Forget trials that an earlier plan listed, this one does not, and that never began."""
+        for path in (self.path / "trials").glob("[!.]*/"):
+            if path.name not in keep and [entry.name for entry in path.iterdir()] == [PLAN]:
+                shutil.rmtree(path)
+
+    def record_data(self, fingerprint: str, description: dict[str, Any]) -> None:
+        path = self.path / "datasets" / f"{fingerprint}.json"
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            write_json(path, description)
+
+    def search_path(self, key: str) -> Path:
+        return self.path / "searches" / f"{key}.json"
+
+    def searches(self) -> dict[str, dict[str, Any]]:
+        return {path.stem: read_json(path) for path in sorted((self.path / "searches").glob("[!.]*.json"))}
+
+    def stamp(self, trials: list[StoredTrial]) -> str:
+        """Changes whenever something derived from the folder would."""
+        states = [(trial.id, trial.status, trial.result.get("ended") or len(trial.tasks)) for trial in trials]
+        return digest([states, self.meta, self.searches()])
+
+
+def merged_trials(folders: list[StudyFolder]) -> list[StoredTrial]:
+    """A trial that several folders hold counts once, from the first folder where it got furthest."""
+    merged: dict[str, StoredTrial] = {}
+    for trial in (trial for folder in folders for trial in folder.trials()):
+        if trial.id not in merged or _reach(trial) > _reach(merged[trial.id]):
+            merged[trial.id] = trial
+    return list(merged.values())
+
+
+def _reach(trial: StoredTrial) -> tuple[int, int]:
+    return ("pending", "failed", "diverged", "done").index(trial.status), len(trial.tasks)

@@ -1,0 +1,1 @@
+"""Many trials: study files, grids and searches on Ray Tune, mirrored to Optuna and MLflow."""

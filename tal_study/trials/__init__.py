@@ -1,0 +1,1 @@
+"""From dotted settings to one identified trial, trained into a study folder."""

@@ -1,0 +1,139 @@
+"""Turn settings into a `Trial`: find its data, cut its tasks and give it an id."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from tal_study.core.method import Method
+from tal_study.data.cache import prepare
+from tal_study.data.dataset import Dataset
+from tal_study.data.sources import is_the_published_set
+from tal_study.data.stream import TaskStream
+from tal_study.files import digest
+from tal_study.settings.config import PLACEMENT_KEYS, RunConfig
+from tal_study.settings.fields import build, fields_of
+from tal_study.settings.protocols import PAPER_PROTOCOLS
+from tal_study.store.study import StudyFolder
+from tal_study.trials.plugins import BASES
+from tal_study.trials.schema import MEMORY_KEYS, Schema
+
+# Raise this when a change to the code changes what given settings compute, so old and new are never pooled.
+RECIPE_VERSION = 1
+_DATA_KEYS = ("data.name", "data.root", "image_size", "crop_ratio")
+_STREAM_KEYS = (*_DATA_KEYS, "data.classes", "split", "tasks", "order_seed", *MEMORY_KEYS)
+_FREE_OF_PROTOCOL = (*PLACEMENT_KEYS, "method", "loss", "seed", "precision", "tasks", "data.classes")
+
+
+@dataclass(frozen=True)
+class Trial:
+    plan: dict[str, Any]  # what trial.json holds
+    placement: dict[str, Any]  # paths and devices, which may differ between attempts
+
+    @property
+    def id(self) -> str:
+        return self.plan["id"]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.plan["settings"]
+
+    @cached_property
+    def config(self) -> RunConfig:
+        return build(RunConfig, self.settings | self.placement)
+
+
+def make_method(schema: Schema, settings: Mapping[str, Any]) -> Method:
+    method, loss, backbone = (schema.plugin(kind, settings[kind]) for kind in ("method", "loss", "backbone"))
+    options = [build(part.cls.Options, settings, part.prefix) for part in (method, loss, backbone)]
+    return method.cls(options[0], lambda: backbone.cls(options[2]), loss.cls(options[1]))  # type: ignore[call-arg, return-value]
+
+
+class Planner:
+    """Remembers data sets and task streams, so that planning 10,000 trials takes a second or two."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.datasets: dict[tuple[Any, ...], Dataset] = {}
+        self._streams: dict[tuple[Any, ...], TaskStream] = {}
+        self._paper: dict[str, str | None] = {}
+        self._built: set[str] = set()
+
+    def stream(self, settings: Mapping[str, Any]) -> TaskStream:
+        key = (
+            *(settings[key] for key in _STREAM_KEYS),
+            settings["order_seed"] == "seed" and settings["seed"],
+        )
+        if key not in self._streams:
+            config, source = build(RunConfig, settings), key[: len(_DATA_KEYS)]
+            if source not in self.datasets:
+                self.datasets[source] = prepare(config)
+            self._streams[key] = TaskStream(self.datasets[source], config)
+        return self._streams[key]
+
+    def trial(self, given: Mapping[str, Any]) -> Trial:
+        complete = self.schema.complete(given)
+        self._try_building(complete)
+        stream = self.stream(complete)
+        dataset = stream.dataset
+        settings = {key: value for key, value in complete.items() if key not in PLACEMENT_KEYS}
+        # `tasks: 5` and `tasks: [2, 2, 2, 2, 2]` are one recipe.
+        even = len(set(stream.sizes[1:])) <= 1 and 0 <= stream.sizes[0] - stream.sizes[-1] < len(stream.sizes)
+        settings |= {"tasks": len(stream.sizes) if even else stream.sizes, "data.classes": sum(stream.sizes)}
+
+        plugins = {kind: self.schema.plugin(kind, settings[kind]) for kind in BASES}
+        code = {kind: plugin.code for kind, plugin in plugins.items() if plugin.code}
+        loss_keys = list(plugins["loss"].fields)
+        of_loss = {key: settings[key] for key in ("loss", *loss_keys)}
+        of_recipe = {key: value for key, value in settings.items() if key != "seed" and key not in of_loss}
+        recipe = digest([RECIPE_VERSION, of_recipe, dataset.fingerprint, code.get("method"), code.get("backbone")])
+        cell = digest([recipe, of_loss, code.get("loss")])
+        if recipe not in self._paper:
+            self._paper[recipe] = self._paper_protocol(settings, dataset)
+        plan = {
+            "id": digest([cell, settings["seed"]]),
+            "cell": cell,
+            "recipe": recipe,
+            "protocol": complete["protocol"],
+            "paper_protocol": self._paper[recipe],
+            "settings": settings,
+            "loss_keys": loss_keys,
+            "code": code,
+            "fingerprint": dataset.fingerprint,
+            "class_order": stream.class_order,
+            "class_names": [dataset.classes[original] for original in stream.class_order],
+            "task_sizes": stream.sizes,
+        }
+        return Trial(plan, {key: complete[key] for key in PLACEMENT_KEYS})
+
+    def notes(self) -> list[str]:
+        """What a user should know about the data before trusting results on it."""
+        notes = []
+        for (name, *_), dataset in self.datasets.items():
+            notes += dataset.notes
+            if dataset.held_out and name != "digits":
+                notes.append(f"The data has no test split, so {dataset.test_count} images are held out as one.")
+        return notes
+
+    def record_data(self, folder: StudyFolder) -> None:
+        for dataset in self.datasets.values():
+            described = {key: getattr(dataset, key) for key in ("classes", "train_count", "held_out", "notes")}
+            folder.record_data(dataset.fingerprint, described | {"test_count": dataset.test_count})
+
+    def _try_building(self, settings: Mapping[str, Any]) -> None:
+        """Surface a constructor's complaint before any training. Real-valued options do not shape a network."""
+        keys = [*BASES, *(key for kind in BASES for key in self.schema.plugin(kind, settings[kind]).fields)]
+        shape = repr([settings[key] for key in keys if not isinstance(settings[key], float)])
+        if shape not in self._built:
+            make_method(self.schema, settings)
+            self._built.add(shape)
+
+    def _paper_protocol(self, settings: Mapping[str, Any], dataset: Dataset) -> str | None:
+        """Judged by the settings and the data, whatever the protocol is called."""
+        for name, protocol in PAPER_PROTOCOLS.items():
+            if all(settings[key] == protocol[key] for key in ("data.name", "tasks", "data.classes")):
+                expected = self.schema.complete({"protocol": name, "method": settings["method"]})
+                keys = [*fields_of(RunConfig), *self.schema.plugin("backbone", expected["backbone"]).fields]
+                same = all(settings.get(key) == expected.get(key) for key in keys if key not in _FREE_OF_PROTOCOL)
+                return name if same and is_the_published_set(protocol["data.name"], dataset) else None
+        return None

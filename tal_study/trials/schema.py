@@ -1,0 +1,115 @@
+"""Check dotted settings, and complete them with their protocol's and components' defaults."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+from tal_study.errors import InputError, suggest
+from tal_study.settings.config import Augmentation, RunConfig
+from tal_study.settings.fields import Field, fields_of, normal_key
+from tal_study.settings.protocols import PROTOCOLS
+from tal_study.trials.plugins import BASES, BUILT_IN, Plugin, find
+
+MEMORY_KEYS = ("memory.per_class", "memory.total")
+Overrides = Mapping[str, Any] | Sequence[str]
+
+
+def override_pairs(overrides: Overrides) -> list[tuple[str, Any]]:
+    """(key, value) pairs from a mapping or from `KEY=VALUE` words."""
+    if isinstance(overrides, Mapping):
+        return [(normal_key(key), value) for key, value in overrides.items()]
+    words = [overrides] if isinstance(overrides, str) else overrides
+    if bare := [word for word in words if "=" not in word]:
+        raise InputError(f"expected KEY=VALUE, found {bare[0]!r}. Quote a value with spaces: 'seeds=[0, 1]'")
+    return [(normal_key(key), value) for key, value in (word.split("=", 1) for word in words)]
+
+
+class Schema:
+    """The settings that exist, given the methods, losses and backbones in play."""
+
+    def __init__(self, folders: Sequence[Path] = ()) -> None:
+        self.folders = folders
+        self.plugins: dict[tuple[str, str], Plugin] = {}
+        self.fields: dict[str, Field] = dict(fields_of(RunConfig))
+        for kind, names in BUILT_IN.items():
+            for name in names:
+                self.plugin(kind, name)
+
+    def plugin(self, kind: str, name: str) -> Plugin:
+        """Load a component, which makes its options known."""
+        if (kind, name) not in self.plugins:
+            plugin = find(kind, name, self.folders)
+            self.plugins[kind, name] = self.plugins[kind, plugin.name] = plugin
+            self.fields |= plugin.fields
+        return self.plugins[kind, name]
+
+    def field(self, key: str, also_valid: Iterable[str] = ()) -> Field:
+        if key not in self.fields:
+            raise InputError(f"{key}: no such setting. {suggest(key, [*self.fields, *also_valid])}")
+        return self.fields[key]
+
+    def parse(self, key: str, value: Any) -> Any:
+        """The one canonical form of a value, so that equal settings give equal ids."""
+        parsed = self.field(key).parse(value)
+        if key in BASES:
+            return self.plugin(key, parsed).name
+        if key == "protocol":
+            if parsed.lower() not in PROTOCOLS:
+                raise InputError(f"protocol: {parsed!r} is unknown. {suggest(parsed.lower(), PROTOCOLS)}")
+            return parsed.lower()
+        if key == "device":
+            if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", parsed.lower()):
+                raise InputError(f"device: must be auto, cpu, cuda or cuda:N, not {parsed!r}")
+            return parsed.lower()
+        if key == "augment":
+            return tuple(name for name in get_args(Augmentation) if name in parsed)
+        if key == "data.root" and parsed is not None:
+            return str(Path(parsed).expanduser().resolve())
+        return parsed
+
+    def parse_all(self, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+        given = {}
+        # Components come first, since they bring their options with them.
+        for key, value in sorted(pairs, key=lambda pair: pair[0] not in BASES):
+            if key in given:
+                raise InputError(f"{key}: given twice")
+            given[key] = self.parse(key, value)
+        return given
+
+    def complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Every setting that applies to this trial, and none that does not."""
+        if "protocol" not in given:
+            raise InputError(f"protocol: required. Choose from: {', '.join(PROTOCOLS)}.")
+        own_memory = [key for key in MEMORY_KEYS if given.get(key) is not None]
+        if len(own_memory) > 1:
+            raise InputError("memory.per_class and memory.total exclude each other; give one")
+        chosen = {**PROTOCOLS[given["protocol"]], **dict.fromkeys(MEMORY_KEYS if own_memory else ()), **given}
+        settings = {key: chosen.get(key, field.default) for key, field in fields_of(RunConfig).items()}
+
+        method: Any = self.plugin("method", settings["method"]).cls
+        if not method.uses_criterion:
+            if given.get("loss", "ce") != "ce":
+                raise InputError(f"loss: {settings['method']} runs under ce only, not {given['loss']}")
+            settings["loss"] = "ce"
+        if not method.uses_memory:
+            settings |= dict.fromkeys(MEMORY_KEYS)
+        elif not any(settings[key] for key in MEMORY_KEYS):
+            raise InputError(f"{settings['method']} needs memory.per_class or memory.total")
+        for key in method.unused_settings:
+            del settings[key]
+        for kind in BASES:
+            for key, field in self.plugin(kind, settings[kind]).fields.items():
+                settings[key] = field.parse(chosen.get(key, field.default))
+        return settings
+
+    def refuse_idle(self, keys: Iterable[str], trials: Iterable[Mapping[str, Any]]) -> None:
+        """A protocol setting that every trial's method passes over would look as if it had been applied."""
+        idle = {key for key in keys if key in fields_of(RunConfig)}
+        for settings in trials:
+            idle -= settings.keys()
+            if not idle:
+                return
+        if idle:
+            method = self.plugin("method", settings["method"])
+            raise InputError(f"{min(idle)}: {method.name} does not use it. Its own are {', '.join(method.fields)}.")
