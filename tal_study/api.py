@@ -58,14 +58,15 @@ def run(
     quiet: bool = False,
 ) -> Outcome:
     """Run, resume or extend a study, given as a file or a shipped name, then write its report."""
-    from tal_study.reporting.publish import publish
+    from tal_study.reporting.publish import publish_after_run
     from tal_study.study.driver import Driver
 
     driver, echo = Driver(study, overrides, out, address), _printer(quiet)
-    with driver.running(echo, show_progress=not quiet) as finished:
-        table = publish([driver.folder], finished.stored, shown=finished.planned, reuse=True).text
-        echo(f"\n{table}\n\n{finished.status}\nReport: {driver.folder.path / 'report' / 'index.html'}")
-    return Outcome(driver.folder.path, finished.status, table)
+    with driver.running(echo, show_progress=not quiet) as trials:
+        planned = {trial.plan["recipe"] for trial in driver.schedule.trials.values()}
+        published, status = publish_after_run(driver.folder, trials, planned), driver.status()
+        echo(f"\n{published.text}\n\n{status}\nReport: {published.page}")
+    return Outcome(driver.folder.path, status, published.text)
 
 
 def train(settings: Overrides, out: Location, quiet: bool = False) -> StoredTrial:
@@ -92,11 +93,15 @@ def report(
     quiet: bool = False,
 ) -> Path:
     """Rebuild the report from stored results and return its page. Several folders merge into one report."""
-    from tal_study.reporting.publish import publish
+    from tal_study.reporting.publish import ReportOptions, publish
     from tal_study.store.study import merged_trials
+    from tal_study.store.tables import write_tables
 
     folders = _open((folder, *more))
-    published = publish(folders, merged_trials(folders), out=out, axes=axes, sections=sections, umap=umap)
+    trials = merged_trials(folders)
+    published = publish(folders, trials, ReportOptions(out, axes, sections, umap))
+    if not (more or out):
+        write_tables(folders[0], trials)
     _printer(quiet)(f"{published.text}\n\nReport: {published.page}")
     return published.page
 
@@ -113,7 +118,7 @@ def load(folder: Location, *more: Location) -> Tables:
 
 def ui(folder: Location, port: int = 0, browser: bool = True) -> None:
     """Serve the MLflow UI on loopback until interrupted. Port 0 takes 5000, or any free one."""
-    from tal_study.study.ui import serve
+    from tal_study.tracking.ui import serve
 
     serve(_open((folder,))[0], port, browser)
 

@@ -1,1 +1,1 @@
-"""Statistics, tables, figures and the page, all from stored results."""
+"""Statistics, tables, figures and the report page, from stored results alone."""

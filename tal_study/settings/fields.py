@@ -40,6 +40,10 @@ class Field:
     default: Any
     bounds: Mapping[str, float]
 
+    @property
+    def takes_lists(self) -> bool:
+        return tuple in map(get_origin, (self.kind, *get_args(self.kind)))
+
     def parse(self, value: Any) -> Any:
         """The typed value of text, or of a Python value. Parsing a parsed value changes nothing."""
         try:

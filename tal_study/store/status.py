@@ -40,7 +40,7 @@ def duration(seconds: float) -> str:
 
 
 def unproposed(folder: StudyFolder) -> int:
-    return folder.searches().get(folder.meta.get("search", ""), {}).get("trials_to_come", 0)
+    return folder.current_search().get("trials_to_come", 0)
 
 
 def status_of(trials: list[StoredTrial], to_come: int = 0) -> Status:

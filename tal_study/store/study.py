@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -49,8 +49,9 @@ class StudyFolder:
     def create(self, name: str) -> None:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            if not self.meta:
+            if not self.meta and not (self.path / _META).exists():
                 self.update(format=FORMAT, name=name, uid=uuid4().hex[:8])
+            self.meta = read_json(self.path / _META)  # another process may have got there first
             (self.path / "trials").mkdir(exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
@@ -84,9 +85,10 @@ class StudyFolder:
     def trial(self, trial_id: str) -> StoredTrial:
         return StoredTrial(self.path / "trials" / trial_id)
 
-    def trials(self) -> list[StoredTrial]:
-        found = (StoredTrial(path) for path in sorted((self.path / "trials").glob("[!.]*/")))
-        return [trial for trial in found if trial.plan]
+    def trials(self, read: Callable[[str], StoredTrial] | None = None) -> list[StoredTrial]:
+        """`read` may supply trials that the caller has read already."""
+        ids = sorted(path.name for path in (self.path / "trials").glob("[!.]*/"))
+        return [trial for trial in map(read or self.trial, ids) if trial.plan]
 
     def add(self, plan: dict[str, Any]) -> None:
         path = self.path / "trials" / plan["id"]
@@ -106,11 +108,18 @@ class StudyFolder:
             path.parent.mkdir(exist_ok=True)
             write_json(path, description)
 
+    def described_data(self, fingerprint: str) -> dict[str, Any]:
+        return read_json(self.path / "datasets" / f"{fingerprint}.json", {})
+
     def search_path(self, key: str) -> Path:
         return self.path / "searches" / f"{key}.json"
 
     def searches(self) -> dict[str, dict[str, Any]]:
         return {path.stem: read_json(path) for path in sorted((self.path / "searches").glob("[!.]*.json"))}
+
+    def current_search(self) -> dict[str, Any]:
+        """The record of the search that the latest run was, or {} if that was a grid."""
+        return read_json(self.search_path(self.meta["search"]), {}) if self.meta.get("search") else {}
 
     def stamp(self, trials: list[StoredTrial]) -> str:
         """Changes whenever something derived from the folder would."""

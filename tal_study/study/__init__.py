@@ -1,1 +1,1 @@
-"""Many trials: study files, grids and searches on Ray Tune, mirrored to Optuna and MLflow."""
+"""From a study file to trials on Ray Tune."""

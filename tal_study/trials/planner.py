@@ -1,6 +1,6 @@
 """Turn settings into a `Trial`: find its data, cut its tasks and give it an id."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -88,6 +88,7 @@ class Planner:
         of_recipe = {key: value for key, value in settings.items() if key != "seed" and key not in of_loss}
         recipe = digest([RECIPE_VERSION, of_recipe, dataset.fingerprint, code.get("method"), code.get("backbone")])
         cell = digest([recipe, of_loss, code.get("loss")])
+        options = plugins["method"].fields | plugins["backbone"].fields
         if recipe not in self._paper:
             self._paper[recipe] = self._paper_protocol(settings, dataset)
         plan = {
@@ -98,13 +99,21 @@ class Planner:
             "paper_protocol": self._paper[recipe],
             "settings": settings,
             "loss_keys": loss_keys,
-            "code": code,
+            "changed_options": [key for key, field in options.items() if settings[key] != field.default],
+            "code": {"recipe_version": RECIPE_VERSION, **code},
             "fingerprint": dataset.fingerprint,
             "class_order": stream.class_order,
             "class_names": [dataset.classes[original] for original in stream.class_order],
             "task_sizes": stream.sizes,
         }
         return Trial(plan, {key: complete[key] for key in PLACEMENT_KEYS})
+
+    def trials(self, given: Mapping[str, Any], seeds: Sequence[int]) -> list[Trial]:
+        first = self.trial({**given, "seed": seeds[0]})
+        if first.settings["order_seed"] == "seed":
+            return [self.trial({**given, "seed": seed}) for seed in seeds]
+        reseeded = ({"id": digest([first.plan["cell"], s]), "settings": first.settings | {"seed": s}} for s in seeds)
+        return [Trial(first.plan | changes, first.placement) for changes in reseeded]
 
     def notes(self) -> list[str]:
         """What a user should know about the data before trusting results on it."""

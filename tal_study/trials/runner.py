@@ -69,7 +69,7 @@ class TrialRunner:
                 result = {"status": "diverged", "error": str(error), "task": error.task, "epoch": error.epoch}
             except Exception as error:
                 self._log(traceback.format_exc(), echo=False)
-                result = {"status": "failed", "error": self._explain(error)}
+                result = {"status": "failed", **self._explain(error)}
             result |= {
                 "seconds": sum(task["seconds"] for task in self.tasks),
                 "ended": time.time(),
@@ -148,13 +148,13 @@ class TrialRunner:
             peaks["peak_gpu_mb"] = torch.cuda.max_memory_reserved() / 2**20
         return {key: max([peak, *(task.get(key, 0) for task in self.tasks)]) for key, peak in peaks.items()}
 
-    def _explain(self, error: BaseException) -> str:
+    def _explain(self, error: BaseException) -> dict[str, Any]:
         task = len(self.tasks) + 1
         if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
-            return f"out of memory in task {task}. {_MEMORY_REMEDY}"
+            return {"error": f"out of memory in task {task}. {_MEMORY_REMEDY}"}
         # torch.save wraps a failed write in an error of its own.
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
-        return f"in task {task}, {type(cause).__name__}: {cause}"
+        return {"error": f"in task {task}, {type(cause).__name__}: {cause}", "errno": getattr(cause, "errno", None)}
 
     def _log(self, line: str, echo: bool = True) -> None:
         with (self.path / layout.LOG).open("a", encoding="utf-8") as log:

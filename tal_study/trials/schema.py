@@ -44,6 +44,9 @@ class Schema:
             self.fields |= plugin.fields
         return self.plugins[kind, name]
 
+    def options_of(self, kind: str) -> set[str]:
+        return {key for (its_kind, _), plugin in self.plugins.items() if its_kind == kind for key in plugin.fields}
+
     def field(self, key: str, also_valid: Iterable[str] = ()) -> Field:
         if key not in self.fields:
             raise InputError(f"{key}: no such setting. {suggest(key, [*self.fields, *also_valid])}")

@@ -1,0 +1,51 @@
+"""What things are called in the report."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from tal_study.reporting.stats import Estimate
+from tal_study.settings.fields import text_of
+
+CLASSIFIER_NAMES = {"nme": "NME", "head": "Head"}  # the authors report NME, so it comes first
+_MEASURES = {"a_mean": "A_Mean", "a_last": "A_Last", "forgetting": "forgetting", "top5_mean": "top-5 mean"}
+_METHODS = {"icarl": "iCaRL", "foster": "FOSTER", "memo": "MEMO", "der": "DER", "tagfex": "TagFex"}
+_KEYS = {"tal.lambda": "λ", "tal.r": "r", "tal.update": "update"}
+MISSING = "–"
+
+
+def metric_name(metric: str) -> str:
+    classifier, _, measure = metric.removesuffix("_gain").partition("_")
+    return f"{CLASSIFIER_NAMES[classifier]} {_MEASURES[measure]}" + " gain over ce" * metric.endswith("_gain")
+
+
+def method_name(method: str) -> str:
+    return _METHODS.get(method, method)
+
+
+def method_rank(method: str) -> tuple[int, str]:
+    return list(_METHODS).index(method) if method in _METHODS else len(_METHODS), method
+
+
+def key_name(key: str) -> str:
+    return _KEYS.get(key, key)
+
+
+def assignments(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key_name(key)}={text_of(value)}" for key, value in settings.items())
+
+
+def number(value: float, signed: bool = False) -> str:
+    return MISSING if math.isnan(value) else f"{round(value, 2) + 0:{'+' * signed}.2f}"
+
+
+def spread(estimate: Estimate) -> str:
+    return number(estimate.mean) + f" ± {estimate.std:.2f}" * (estimate.n > 1)
+
+
+def interval(estimate: Estimate) -> str:
+    return f"[{number(estimate.low, True)}, {number(estimate.high, True)}]" if estimate.n > 1 else MISSING
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,106 @@
+"""Each baseline with and without TAL."""
+
+from collections.abc import Iterator
+
+from tal_study.reporting import published
+from tal_study.reporting.cells import Cell, Recipe
+from tal_study.reporting.context import Block, Context
+from tal_study.reporting.labels import CLASSIFIER_NAMES, MISSING, interval, method_name, method_rank, spread
+from tal_study.reporting.table import Signed, Table
+
+_MEASURES = {"a_mean": "A_Mean", "a_last": "A_Last"}
+
+
+def blocks(context: Context) -> Iterator[Block]:
+    cells = _cells(context, context.results.compared)
+    if len({cell.recipe.protocol for cell in cells}) > 1:
+        yield from (_by_protocol(cells, classifier) for classifier in CLASSIFIER_NAMES)
+    yield from comparison_tables(context, context.results.compared)
+    yield from _beside_published(cells)
+
+
+def _cells(context: Context, recipes: list[Recipe]) -> list[Cell]:
+    """The controls and the chosen cell of each recipe. Where none can be chosen, its cells show why."""
+    cells = []
+    for recipe in recipes:
+        chosen = context.results.chosen(recipe)
+        cells += [*recipe.controls.values(), *([chosen] if chosen else context.results.contenders(recipe))]
+    return cells
+
+
+def comparison_tables(context: Context, recipes: list[Recipe]) -> Iterator[Table]:
+    columns = [
+        "Protocol",
+        "Baseline",
+        "Loss",
+        "n",
+        "A_Mean",
+        "Gain",
+        "95% interval",
+        "A_Last",
+        "Last gain",
+        "Forgetting",
+    ]
+    cells = _cells(context, recipes)
+    splits = " and ".join(sorted({cell.recipe.split for cell in cells}))
+    selections = sorted({context.results.selection(cell) for cell in cells if cell in cell.recipe.contenders} - {""})
+    note = "Percent: mean ± standard deviation over seeds. Gains are paired differences from ce, each with its own interval."
+    note += f" Of several cells, the best by NME A_Mean is shown: {'; '.join(selections)}." * bool(selections)
+    for classifier, name in CLASSIFIER_NAMES.items():
+        rows = []
+        for cell in (cell for cell in cells if classifier in cell.recipe.classifiers):
+            recipe, gain = cell.recipe, cell.gain(f"{classifier}_a_mean")
+            mean, last, forgetting = (spread(cell.estimate(f"{classifier}_{m}")) for m in (*_MEASURES, "forgetting"))
+            protocol = recipe.protocol + f" ({recipe.split})" * (recipe.split != splits)
+            subject = [
+                protocol,
+                method_name(recipe.method) + recipe.suffix,
+                cell.name,
+                cell.shortfall or len(cell.done),
+            ]
+            last_gain = Signed(cell.gain(f"{classifier}_a_last").mean)
+            rows.append([*subject, mean, Signed(gain.mean), interval(gain), last, last_gain, forgetting])
+        if rows:
+            yield Table(f"main_{classifier}", f"{name} accuracy, {splits} split", columns, rows, note)
+
+
+def _by_protocol(cells: list[Cell], classifier: str) -> Table:
+    """The paper's layout."""
+    cells = sorted((c for c in cells if c.recipe.split == "test"), key=lambda cell: method_rank(cell.recipe.method))
+    protocols = sorted({cell.recipe.protocol for cell in cells})
+    by_row: dict[tuple[str, str], dict[str, Cell]] = {}
+    for cell in cells:
+        by_row.setdefault((method_name(cell.recipe.method) + cell.recipe.suffix, cell.name), {})[
+            cell.recipe.protocol
+        ] = cell
+
+    def entry(cell: Cell | None, measure: str) -> str:
+        if cell is None:
+            return MISSING
+        return spread(cell.estimate(f"{classifier}_{measure}")) + f" [{cell.shortfall}]" * bool(cell.shortfall)
+
+    columns = ["Baseline", "Loss", *(f"{protocol} {name}" for protocol in protocols for name in _MEASURES.values())]
+    rows = [[*key, *(entry(row.get(p), m) for p in protocols for m in _MEASURES)] for key, row in by_row.items()]
+    title = f"{CLASSIFIER_NAMES[classifier]} accuracy by protocol, test split"
+    return Table(
+        f"main_by_protocol_{classifier}", title, columns, rows, "Percent: mean ± standard deviation over seeds."
+    )
+
+
+def _beside_published(cells: list[Cell]) -> Iterator[Table]:
+    columns, rows = ["Protocol", "Baseline", "Loss"], []
+    for measure in _MEASURES.values():
+        columns.append(f"Published {measure}")
+        columns += [text for name in CLASSIFIER_NAMES.values() for text in (f"{name} {measure}", "Difference")]
+    for cell in cells:
+        recipe = cell.recipe
+        figures = published.MAIN_TABLE.get((recipe.plan["paper_protocol"], recipe.method, cell.loss))
+        if figures:
+            row = [recipe.plan["paper_protocol"], method_name(recipe.method) + recipe.suffix, cell.name]
+            for measure, figure in zip(_MEASURES, figures, strict=True):
+                ours = [cell.estimate(f"{classifier}_{measure}") for classifier in CLASSIFIER_NAMES]
+                row += [figure, *(value for own in ours for value in (spread(own), Signed(own.mean - figure)))]
+            rows.append(row)
+    if rows:
+        title = "Beside the published figures, test split"
+        yield Table("main_published", title, columns, rows, published.MAIN_TABLE_CAVEATS)

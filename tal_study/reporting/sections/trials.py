@@ -1,0 +1,41 @@
+"""What was run, and what did not finish."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tal_study.reporting.context import Block, Context
+from tal_study.reporting.labels import assignments
+from tal_study.reporting.table import Table
+
+
+def tally(context: Context) -> str:
+    counts = Counter(trial.status for trial in context.results.trials)
+    others = [f"{counts[state]:,} {state}" for state in ("diverged", "failed", "pending") if counts[state]]
+    return ", ".join([f"{counts['done']:,} of {counts.total():,} trials are done", *others]) + "."
+
+
+def blocks(context: Context) -> Iterator[Block]:
+    results = context.results
+    yield tally(context)
+    unfinished = sorted((t for t in results.trials if t.status != "done"), key=lambda t: (t.status, t.name))
+    if unfinished:
+        rows = [
+            [
+                t.id,
+                t.plan["protocol"],
+                t.name,
+                t.status,
+                f"{len(t.tasks)} of {len(t.plan['task_sizes'])}",
+                t.result.get("error"),
+            ]
+            for t in unfinished
+        ]
+        yield Table(
+            "unfinished", "Trials without a score", ["Trial", "Protocol", "Name", "State", "Tasks", "Cause"], rows
+        )
+    rows = [
+        [recipe.name, recipe.split, ", ".join(recipe.plan["class_names"][:5]), assignments(recipe.settings)]
+        for recipe in results.recipes
+    ]
+    note = "Trials of different recipes or data are never pooled."
+    yield Table("recipes", "Recipes", ["Recipe", "Split", "First classes", "Settings"], rows, note)

@@ -1,0 +1,67 @@
+"""Paired t statistics, and the correction for making many comparisons."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from scipy.special import stdtr, stdtrit
+
+LEVEL = 0.05
+BySeed = Mapping[int, float]
+# Accuracies are ratios of counts, so a spread this small is rounding.
+_NO_SPREAD = 1e-9
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over seeds. What too few seeds cannot give is NaN."""
+
+    n: int
+    mean: float
+    std: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> "Estimate":
+        n = len(values)
+        mean = math.fsum(values) / n if n else math.nan
+        return cls(n, mean, math.sqrt(math.fsum((v - mean) ** 2 for v in values) / (n - 1)) if n > 1 else math.nan)
+
+    @property
+    def margin(self) -> float:
+        """Half the width of the 95% t interval."""
+        return float(stdtrit(self.n - 1, 1 - LEVEL / 2)) * self.std / math.sqrt(self.n) if self.n > 1 else math.nan
+
+    @property
+    def low(self) -> float:
+        return self.mean - self.margin
+
+    @property
+    def high(self) -> float:
+        return self.mean + self.margin
+
+    @property
+    def p(self) -> float:
+        """Two-sided, against a mean of 0. Seeds that agree exactly do so by coincidence, and prove nothing."""
+        if not self.std > _NO_SPREAD:
+            return 1.0
+        return 2 * float(stdtr(self.n - 1, -abs(self.mean) * math.sqrt(self.n) / self.std))
+
+
+def paired(values: BySeed, baseline: BySeed) -> Estimate:
+    return Estimate.of([value - baseline[seed] for seed, value in values.items() if seed in baseline])
+
+
+def holm(p_values: Sequence[float]) -> list[bool]:
+    """Which hypotheses fall, with at most a 5% chance that any falls wrongly."""
+    rejected = [False] * len(p_values)
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        if p_values[index] > LEVEL / (len(p_values) - rank):
+            break
+        rejected[index] = True
+    return rejected
+
+
+def cannot_be_told_from(best: BySeed, other: BySeed, cells: int) -> bool:
+    """One-sided at 5% / (cells − 1), so the truly best cell is ruled out in at most 5% of studies."""
+    lead = paired(best, other)
+    return not (lead.mean > 0 and lead.p / 2 <= LEVEL / (cells - 1))

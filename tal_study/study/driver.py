@@ -1,0 +1,118 @@
+"""Run a study: plan its trials, train the missing ones on Ray, and keep the derived stores current."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from tal_study.store.status import Status, status_of
+from tal_study.store.study import StudyFolder
+from tal_study.store.trial import ENDED, StoredTrial
+from tal_study.study import cluster
+from tal_study.study.grid import Grid
+from tal_study.study.plan import Plan, describe_tasks, oscillating_cells
+from tal_study.study.progress import showing_progress
+from tal_study.study.queue import TrialQueue
+from tal_study.study.resources import allot, this_machine
+from tal_study.study.spec import blaming, load_study
+from tal_study.study.tpe import Search
+from tal_study.tracking.optuna_export import export_optuna
+from tal_study.tracking.sync import tracking
+from tal_study.trials.planner import Planner, Trial
+from tal_study.trials.plugins import BASES
+from tal_study.trials.schema import Overrides
+
+
+class Driver:
+    """Making one checks the study and its data, and writes nothing but the data cache."""
+
+    def __init__(self, study: Path | str, overrides: Overrides, out: Path | str | None, address: str | None) -> None:
+        self.study, self.address = load_study(study, overrides), address
+        self.folder = StudyFolder(out or Path("runs", self.study.name))
+        self.planner = Planner(self.study.schema)
+        with blaming(self.study.source):
+            is_grid = self.study.options.kind == "grid"
+            self.schedule = Grid(self.study, self.planner) if is_grid else Search(self.study, self.planner, self.folder)
+        self.queue = TrialQueue(self.schedule, self.folder)
+
+    def dry_run(self) -> Plan:
+        with ExitStack() as stack:
+            self._find_resources(stack)
+            return self._plan()
+
+    @contextmanager
+    def running(self, echo: Callable[[str], None], show_progress: bool) -> Iterator[list[StoredTrial]]:
+        """Train, then yield every trial in the folder. A report written meanwhile goes to MLflow as well."""
+        with ExitStack() as held:
+            with ExitStack() as workers:
+                self._find_resources(workers)
+                self.folder.create(self.study.name)
+                held.enter_context(self.folder.driving())
+                self._record_plan()
+                echo(str(self._plan()))
+                options = self.study.options
+                tracker = held.enter_context(tracking(self.folder, options.tracking_uri, options.experiment, echo))
+                if self.queue.waiting:
+                    workers.enter_context(tracker.following(lambda: [*self.queue.active, *self.queue.settled]))
+                    self._train(workers, show_progress)
+            trials = self.folder.trials(self.queue.stored)
+            export_optuna(self.folder, trials)
+            yield trials
+            tracker.finish(trials)
+
+    def status(self) -> Status:
+        return status_of(list(map(self.queue.stored, self.queue.planned)), self.schedule.to_come)
+
+    def _record_plan(self) -> None:
+        self.planner.record_data(self.folder)
+        search = self.schedule.key if isinstance(self.schedule, Search) else None
+        self.folder.update(search=search, objective=self.study.options.objective)
+        self.queue.refill()
+        self.folder.drop_unstarted(keep=self.schedule.trials)
+
+    def _train(self, stack: ExitStack, show_progress: bool) -> None:
+        if not self.address:
+            stack.enter_context(cluster.connected(None))
+        # Ray's switches had to be set before this imports it.
+        from tal_study.study.tune import check_nodes, run_queue, worker_setup
+
+        setup = stack.enter_context(worker_setup(self.folder, self.study.schema, self.allotment))
+        if self.address:
+            check_nodes(setup, self.allotment, self._samples())
+        if show_progress:
+            stack.enter_context(showing_progress(self.queue, self.slots))
+        run_queue(self.queue, self.allotment, setup)
+
+    def _find_resources(self, stack: ExitStack) -> None:
+        if self.address:
+            stack.enter_context(cluster.connected(self.address))
+        nodes = cluster.nodes() if self.address else [this_machine()]
+        with blaming(self.study.source):
+            self.allotment = allot(self.study, nodes)
+        self.slots = self.allotment.slots(nodes)
+        if isinstance(self.schedule, Search):
+            self.schedule.start(self.slots)
+        self.schedule.advance(self.queue.stored)
+
+    def _samples(self) -> list[Trial]:
+        """One trial for each data set and each combination of components."""
+        trials = [*self.schedule.trials.values(), *getattr(self.schedule, "probes", ())]
+        keys = (*BASES, "image_size", "crop_ratio")
+        return list({(t.plan["fingerprint"], *(t.settings[key] for key in keys)): t for t in trials}.values())
+
+    def _plan(self) -> Plan:
+        trials = list(self.schedule.trials.values())
+        done = sum(self.queue.stored(trial.id).status in ENDED for trial in trials)
+        resources = f"{self.allotment} per trial, {self.slots} at once"
+        if isinstance(self.schedule, Search):
+            resources += f", {self.schedule.in_flight} candidates in flight"
+        return Plan(
+            study=self.study.name,
+            folder=self.folder.path,
+            new=len(trials) - done,
+            done=done,
+            to_come=self.schedule.to_come,
+            tasks=describe_tasks(self.planner, trials),
+            resources=resources,
+            oscillating=oscillating_cells(self.planner, trials),
+            notes=self.planner.notes(),
+        )

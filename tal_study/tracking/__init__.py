@@ -1,0 +1,1 @@
+"""The MLflow and Optuna stores, both derived from the study folder."""
