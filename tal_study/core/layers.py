@@ -59,7 +59,7 @@ class Frozen:
                 for index, (conv, norm) in enumerate(pairwise(list(parent))):
                     if type(conv) is nn.Conv2d and type(norm) is nn.BatchNorm2d and norm.track_running_stats:
                         parent[index], parent[index + 1] = fuse_conv_bn_eval(conv, norm), nn.Identity()
-        self.module.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.module.requires_grad_(False).to(memory_format=torch.channels_last)
 
     def __call__(self, inputs: Tensor) -> Any:
         return self.module(inputs)

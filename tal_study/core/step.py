@@ -25,8 +25,8 @@ class Step:
     ) -> None:
         self.method, self.phase, self.pipeline, self.config = method, phase, pipeline, config
         self.images, self.labels, self.weight_decay = images, labels, weight_decay
-        for module in (method, pipeline):
-            module.to(images.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        method.to(images.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        pipeline.to(images.device)
         method.eval().requires_grad_(False)
         for module in (*phase.trains, method.criterion):
             module.train().requires_grad_(True)
@@ -63,7 +63,7 @@ class Step:
             gradients,
             momenta,
             fused=True,
-            lr=self.lr,  # type: ignore[arg-type]
+            lr=self.lr,
             momentum=self.config.momentum,
             weight_decay=self.weight_decay,
             dampening=0,

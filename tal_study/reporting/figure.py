@@ -86,9 +86,9 @@ def whole_ticks(axes: Axes, last: int) -> None:
 
 
 def shared_legend(figure: Figure, columns: int = 4) -> None:
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     if entries:
-        figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=columns)
+        figure.legend(entries.values(), list(entries), loc="outside lower center", ncols=columns)

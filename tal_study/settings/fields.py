@@ -42,7 +42,7 @@ class Field:
 
     @property
     def takes_lists(self) -> bool:
-        return tuple in map(get_origin, (self.kind, *get_args(self.kind)))
+        return any(get_origin(kind) is tuple for kind in (self.kind, *get_args(self.kind)))
 
     def parse(self, value: Any) -> Any:
         """The typed value of text, or of a Python value. Parsing a parsed value changes nothing."""

@@ -79,7 +79,7 @@ def new_optuna_study(objective: str, name: str = "search", storage: Any = None) 
     import optuna
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    direction = "minimize" if lower_is_better(objective) else "maximize"
+    direction: Any = "minimize" if lower_is_better(objective) else "maximize"
     return optuna.create_study(study_name=name, storage=storage, direction=direction)
 
 

@@ -53,7 +53,7 @@ def status_of(trials: list[StoredTrial], to_come: int = 0) -> Status:
             details.append(f"{state}: {trial.name} ({trial.id}): {detail}")
     work = work_left(trials, to_come)
     return Status(
-        *(counts[state] for state in ("done", "running", "diverged", "failed")),
+        **{state: counts[state] for state in ("done", "running", "diverged", "failed")},
         waiting=counts["waiting"] + to_come,
         seconds_left=None if work is None else work / max(1, counts["running"]),
         details=details,
@@ -62,7 +62,8 @@ def status_of(trials: list[StoredTrial], to_come: int = 0) -> Status:
 
 def work_left(trials: list[StoredTrial], to_come: int = 0) -> float | None:
     """Seconds on one worker. A trial is expected to take as long as others of its recipe, or else as the average."""
-    timed, left = defaultdict(list), defaultdict(float)
+    timed = defaultdict(list)
+    left: dict[str, float] = defaultdict(float)
     for trial in trials:
         recipe = trial.plan["recipe"]
         if trial.status == "done":

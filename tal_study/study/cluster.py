@@ -55,11 +55,8 @@ def connected(address: str | None) -> Iterator[None]:
 def nodes() -> list[Node]:
     import ray
 
-    return [
-        Node(node["NodeManagerHostname"], *(node["Resources"].get(kind, 0) for kind in ("CPU", "GPU")), node["NodeID"])
-        for node in ray.nodes()
-        if node["Alive"]
-    ]
+    alive = [(node, node["Resources"]) for node in ray.nodes() if node["Alive"]]
+    return [Node(n["NodeManagerHostname"], has.get("CPU", 0), has.get("GPU", 0), n["NodeID"]) for n, has in alive]
 
 
 @contextmanager

@@ -67,7 +67,8 @@ class DER(Method):
         return self.head(features), features
 
     def loss(self, images: Tensor, labels: Tensor) -> Losses:
-        return self.classify(*self(images), labels)
+        logits, features = self(images)
+        return self.classify(logits, features, labels)
 
     def classify(self, logits: Tensor, features: Tensor, labels: Tensor) -> Losses:
         terms = {"main": self.criterion(logits, labels)}

@@ -44,7 +44,7 @@ def comparison_tables(context: Context, recipes: list[Recipe]) -> Iterator[Table
     cells = _cells(context, recipes)
     splits = " and ".join(sorted({cell.recipe.split for cell in cells}))
     selections = sorted({context.results.selection(cell) for cell in cells if cell in cell.recipe.contenders} - {""})
-    note = "Percent: mean ± standard deviation over seeds. Gains are paired differences from ce, each with its own interval."
+    note = "Percent: mean ± standard deviation over seeds. Gains over ce are paired; intervals uncorrected."
     note += f" Of several cells, the best by NME A_Mean is shown: {'; '.join(selections)}." * bool(selections)
     for classifier, name in CLASSIFIER_NAMES.items():
         rows = []
