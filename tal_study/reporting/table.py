@@ -73,7 +73,7 @@ class Table:
 
 def csv_text(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     output = io.StringIO()
-    csv.writer(output, lineterminator="\n").writerows([_csv(value) for value in row] for row in (columns, *rows))
+    csv.writer(output).writerows([_csv(value) for value in row] for row in (columns, *rows))
     return output.getvalue()
 
 

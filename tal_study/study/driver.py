@@ -47,7 +47,7 @@ class Driver:
                 self._find_resources(workers)
                 self.folder.create(self.study.name)
                 held.enter_context(self.folder.driving())
-                self._record_plan()
+                self.record_plan()
                 echo(str(self._plan()))
                 options = self.study.options
                 tracker = held.enter_context(tracking(self.folder, options.tracking_uri, options.experiment, echo))
@@ -62,7 +62,7 @@ class Driver:
     def status(self) -> Status:
         return status_of(list(map(self.queue.stored, self.queue.planned)), self.schedule.to_come)
 
-    def _record_plan(self) -> None:
+    def record_plan(self) -> None:
         self.planner.record_data(self.folder)
         search = self.schedule.key if isinstance(self.schedule, Search) else None
         self.folder.update(search=search, objective=self.study.options.objective)

@@ -31,7 +31,7 @@ def serve(folder: StudyFolder, port: int, browser: bool) -> None:
             command, env=server_environment(scratch), cwd=scratch, stdout=log, stderr=log, process_group=0
         )
         try:
-            while server.poll() is None and not _answers(port):
+            while server.poll() is None and not answers(port):
                 time.sleep(0.1)
             if server.poll() is None:
                 address = f"http://{_HOST}:{port}/#/experiments/{experiment_id}/runs"
@@ -72,7 +72,7 @@ def _free_port(wanted: int) -> int:
     raise InputError(f"--port: {wanted} is not free; choose another, or leave it out")
 
 
-def _answers(port: int) -> bool:
+def answers(port: int) -> bool:
     connection = HTTPConnection(_HOST, port, timeout=5)
     try:
         connection.request("GET", "/health")

@@ -1,0 +1,1 @@
+"""Timings of the product beside a conventional loop. Run `python -m benchmarks --help`."""

@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """Ray's token, the image cache and Matplotlib's cache stay out of the user's own."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "TAL_STUDY_CACHE", "XDG_CACHE_HOME"):
+            patch.delenv(name, raising=False)
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        # Results repeat bit for bit on the CPU at one thread count. The GPU has checks of its own.
+        patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        patch.setenv("SLURM_CPUS_PER_TASK", "2")
+        patch.setenv("RAY_worker_niceness", "0")  # or a busy machine starves the trials
+        torch.set_num_threads(1)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def reference_material():
+    if not os.environ.get("TAL_STUDY_REFERENCE"):
+        pytest.skip("TAL_STUDY_REFERENCE does not name a folder of outside data")
+    return Path(os.environ["TAL_STUDY_REFERENCE"])

@@ -1,0 +1,179 @@
+import os
+import pickle
+import urllib.request
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import images
+from support.training import TINY_IMAGES, planned
+
+import tal_study
+from tal_study import InputError
+from tal_study.data.cache import prepare
+from tal_study.data.sources import shipped_classes
+from tal_study.settings.config import RunConfig
+
+CIFAR, WNIDS = shipped_classes("cifar100"), shipped_classes("imagenet100")
+PETS = ["cat", "dog", "guinea pig"]
+
+
+def load(root, name="images", side=8):
+    return prepare(RunConfig(data_name=name, data_root=str(Path(root).resolve()), image_size=side))
+
+
+def contents(dataset):
+    pixels = dataset.read(np.arange(len(dataset.labels)))
+    return dataset.classes, dataset.train_count, dataset.labels.tolist(), pixels.tobytes()
+
+
+def test_cifar_is_the_same_in_every_layout_named_directly_or_by_its_parent(tmp_path):
+    train, test = images.labelled(CIFAR, 2, side=32), images.labelled(CIFAR, 1, first=1000, side=32)
+    for split, part in (("train", train), ("test", test)):
+        images.cifar_pickle(tmp_path / "a" / "cifar-100-python" / split, part, CIFAR)
+        images.parquet(
+            tmp_path / "b" / "cifar100" / f"{split}-00000-of-00001.parquet", part, CIFAR, ["img", "fine_label"]
+        )
+    images.split_folders(tmp_path / "c" / "CIFAR-100", CIFAR, 2, 1, side=32)
+    roots = ["a", "a/cifar-100-python", "b", "b/cifar100", "c", "c/CIFAR-100"]
+    found = [contents(load(root, "cifar100", 32)) for root in roots]
+    assert found == found[:1] * 6
+    assert found[0][:2] == (CIFAR, 200)
+    _, stream, _ = planned({"protocol": "cifar100-10", "data.root": "a"})
+    assert stream.class_order[:5] == [68, 56, 78, 8, 23]
+    assert stream.sizes == [10] * 10
+
+
+def test_absent_cifar_offline_says_what_to_put_where(tmp_path, monkeypatch):
+    def offline(*_, **__):
+        raise OSError("Network is unreachable")
+
+    monkeypatch.setattr(urllib.request, "urlopen", offline)
+    with pytest.raises(InputError, match=r"no CIFAR-100 in .*empty.*cifar-100-python\.tar\.gz"):
+        load("empty", "cifar100")
+    assert not (tmp_path / "empty").exists()
+
+
+def test_a_cifar_pickle_cannot_run_code(tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    for split in ("train", "test"):
+        (tmp_path / split).write_bytes(pickle.dumps(Payload()))
+    with pytest.raises(InputError, match="not a whole CIFAR-100 file"):
+        load(tmp_path, "cifar100")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_food_is_the_same_from_lists_parquet_and_folders(tmp_path):
+    names = ["apple_pie", "cheese_plate", "cheesecake"]
+    (tmp_path / "a" / "food-101" / "meta").mkdir(parents=True)
+    for split, hub_split, part in (
+        ("train", "train", images.labelled(names, 3)),
+        ("test", "validation", images.labelled(names, 1, 1000)),
+    ):
+        for index, (name, pixels) in enumerate(part):
+            images.save(tmp_path / "a" / "food-101" / "images" / name / f"{split}{index}.jpg", pixels, format="PNG")
+        lines = (f"{name}/{split}{index}\n" for index, (name, _) in enumerate(part))
+        (tmp_path / "a" / "food-101" / "meta" / f"{split}.txt").write_text("".join(lines))
+        hub_order = ["apple_pie", "cheesecake", "cheese_plate"]
+        images.parquet(tmp_path / "b" / "data" / f"{hub_split}-00000.parquet", part, hub_order, ["image", "label"])
+    images.split_folders(tmp_path / "c", names, 3, 1)
+    assert contents(load("a", "food101")) == contents(load("b", "food101")) == contents(load("c", "food101"))
+    assert load("b", "food101").classes == names
+
+
+def test_the_papers_imagenet_classes_are_picked_in_order_from_folders_and_lists(tmp_path):
+    root = images.split_folders(tmp_path / "all", [*WNIDS, "n00000001", "n99999999"], 1, 1, folders=("train", "val"))
+    (root / "train" / "n00000001" / "broken.JPEG").write_text("never opened")
+    images.split_folders(tmp_path / "only", WNIDS, 1, 1, folders=("train", "val"))
+    (tmp_path / "lists").mkdir()
+    for split in ("train", "val"):
+        paths = sorted((tmp_path / "only" / split).glob("*/*"), key=lambda path: path.name)
+        (tmp_path / "lists" / f"{split}.txt").write_text("".join(f"{path} {n}\n" for n, path in enumerate(paths)))
+    for dataset in (load(name, "imagenet100") for name in ("all", "only", "lists")):
+        assert (dataset.classes, dataset.notes) == (WNIDS, [])
+        assert np.array_equal(dataset.read(dataset.rows_by_class[7])[0], images.picture(7, 0))
+
+
+def test_another_imagenet_100_is_called_so_and_gets_no_published_figures(tmp_path):
+    images.split_folders(tmp_path / "data", [*WNIDS[:8], *(f"n{n:08}" for n in range(92))], 1, 1)
+    trial, _, planner = planned({"protocol": "imagenet100-10", "data.root": "data"})
+    assert "shares 8 of its 100 classes" in planner.notes()[0]
+    assert trial.plan["paper_protocol"] is None
+
+
+@pytest.mark.parametrize("folders", [("train", "test"), ("Train", "VAL"), ("TRAIN", "Validation")])
+def test_split_folders_in_any_letter_case(tmp_path, folders):
+    dataset = load(images.split_folders(tmp_path, PETS, folders=folders))
+    assert (dataset.classes, dataset.train_count, dataset.test_count, dataset.held_out) == (PETS, 18, 6, [])
+
+
+def test_a_missing_test_split_is_made_once_stratified_and_recorded(tmp_path):
+    images.class_folders(tmp_path / "photos", PETS, 10)
+    dataset = load("photos")
+    assert np.bincount(dataset.labels[dataset.train_count :]).tolist() == [2, 2, 2]
+    trials = [tal_study.train(TINY_IMAGES | {"data.root": "photos", "seed": n}, "out", quiet=True) for n in (0, 1)]
+    assert [trial.status for trial in trials] == ["done", "done"]
+    (record,) = Path("out/datasets").iterdir()
+    assert all(name in record.read_text() for name in dataset.held_out)
+
+
+@pytest.mark.parametrize("line", ["{} {}\n", "{}\t{}\r\n", '"{}",{}\n\n', "  {}   {}  \n", "./{};{}\n"], ids=repr)
+def test_lists_with_spaces_in_paths_as_people_type_them(tmp_path, line):
+    expected = contents(load(images.split_folders(tmp_path / "folders", PETS)))
+    for split in ("train", "test"):
+        paths = sorted(Path("folders", split).glob("*/*"))
+        text = "".join(line.format(path, PETS.index(path.parent.name)) for path in paths)
+        Path(f"{split}.txt").write_text(text, encoding="utf-8-sig")
+    assert contents(load(tmp_path)) == expected
+
+
+def test_a_list_line_without_a_label_is_named(tmp_path):
+    Path("train.txt").write_text("a.png 0\nb.png\n")
+    with pytest.raises(InputError, match=r"train\.txt, line 2"):
+        load(tmp_path)
+
+
+def test_an_image_in_both_splits_is_refused(tmp_path):
+    paths = images.class_folders(tmp_path / "photos", PETS, 2)
+    for split in ("train", "test"):
+        Path(f"{split}.txt").write_text("".join(f"{path} {path.parent.name}\n" for path in paths))
+    with pytest.raises(InputError, match="both training and test"):
+        load(tmp_path)
+
+
+def test_odd_images_load_as_rgb_and_clutter_is_passed_over(tmp_path):
+    root = images.split_folders(tmp_path / "photos", ["a", "b"], 1, 1)
+    folder, grey = root / "train" / "a", Image.new("RGB", (20, 13), (100, 100, 100))
+    for mode, suffix in (("L", "png"), ("CMYK", "jpg"), ("RGBA", "png"), ("P", "gif")):
+        grey.convert(mode).save(folder / f"{mode}.{suffix}")
+    Image.fromarray(np.full((9, 9), 100 * 257, np.uint16)).save(folder / "deep.png")
+    grey.save(folder / "really-png.JPEG", format="PNG")
+    grey.save(folder / "bad-exif.jpg", exif=b"Exif\0\0MM\0*\0\0\0\x08\xff\xff\x01\x12")
+    for clutter in ("notes.txt", "Thumbs.db", "._a.png", ".DS_Store"):
+        (folder / clutter).write_text("not an image")
+    images.save(root / "train" / ".ipynb_checkpoints" / "a.png", images.picture(0, 0))
+    dataset = load(root)
+    assert (dataset.classes, dataset.train_count) == (["a", "b"], 9)
+    assert np.abs(dataset.read(np.arange(1, 8)).mean((1, 2)) - 100).max() < 5
+
+
+def test_every_unreadable_image_is_named_before_training(tmp_path):
+    paths = images.class_folders(tmp_path / "photos", PETS, side=64)
+    paths[3].write_bytes(paths[3].read_bytes()[:500])
+    paths[11].write_bytes(b"")
+    with pytest.raises(InputError, match="2 of 18 images") as refusal:
+        tal_study.train(TINY_IMAGES | {"data.root": "photos"}, "out")
+    assert str(paths[3]) in str(refusal.value) and str(paths[11]) in str(refusal.value)
+    assert not Path("out").exists()
+
+
+def test_the_real_cifar_100_is_whole_and_counts_as_the_papers(reference_material):
+    trial, stream, _ = planned({"protocol": "cifar100-10", "data.root": reference_material / "data"})
+    assert stream.dataset.read(np.arange(50_000)).sum(dtype=np.int64) == 18_729_378_732
+    assert trial.plan["paper_protocol"] == "cifar100-10"
+    changed, _, _ = planned({"protocol": "cifar100-10", "data.root": reference_material / "data", "epochs": 5})
+    assert changed.plan["paper_protocol"] is None

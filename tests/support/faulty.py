@@ -1,0 +1,35 @@
+"""Losses that go wrong in the ways that real trials do."""
+
+import os
+import signal
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch.nn import functional as F
+
+from tal_study import Criterion
+
+
+class Fault(Criterion):
+    """Goes wrong in task `task`: for as long as the file `trigger` exists, or always if none is named."""
+
+    @dataclass(frozen=True)
+    class Options:
+        kind: str = "none"
+        task: int = 2
+        trigger: str = ""
+
+    def begin_task(self, task):
+        is_triggered = not self.options.trigger or Path(self.options.trigger).exists()
+        self.kind = self.options.kind if task.index + 1 == self.options.task and is_triggered else "none"
+
+    def forward(self, logits, labels):
+        if self.kind == "memory":
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        if self.kind == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        while self.kind == "wait" and Path(self.options.trigger).exists():
+            time.sleep(0.05)
+        return F.cross_entropy(logits, labels) * (torch.nan if self.kind == "nan" else 1)

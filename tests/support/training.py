@@ -1,0 +1,34 @@
+from pathlib import Path
+
+import torch
+
+from tal_study.core.run import IncrementalRun, TaskResult
+from tal_study.trials.planner import Planner, make_method
+from tal_study.trials.schema import Schema
+
+FAULTY = Path(__file__).with_name("faulty.py")
+SHORT = {"protocol": "digits", "data.classes": 6, "tasks": 3, "epochs": 2}
+TINY_IMAGES = {"protocol": "images", "backbone": "resnet8", "image_size": 8, "crop_ratio": 1, "epochs": 1}
+
+
+def planned(settings):
+    planner = Planner(Schema([FAULTY.parent]))
+    trial = planner.trial(planner.schema.parse_all(settings.items()))
+    return trial, planner.stream(trial.settings | trial.placement), planner
+
+
+def make_run(settings, device="cpu"):
+    trial, stream, planner = planned(settings)
+    return IncrementalRun(
+        trial.config, lambda: make_method(planner.schema, trial.settings), stream, torch.device(device)
+    )
+
+
+def scores(run):
+    records = (event.record for event in run if isinstance(event, TaskResult))
+    return [(record["accuracy"], record["per_class"]) for record in records]
+
+
+def same_state(first, second):
+    first, second = first.state_dict(), second.state_dict()
+    return first.keys() == second.keys() and all(torch.equal(first[key], second[key]) for key in first)
