@@ -7,7 +7,7 @@ import socket
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 from unittest.mock import patch
 
@@ -16,9 +16,10 @@ import psutil
 from tal_study.errors import InputError
 from tal_study.study.resources import Node, this_machine
 
+# With reports off, Ray still posts one that says so, unless the URL is none.
+NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled"}
 _SWITCHES = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    **NO_REPORTS,
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even when told to be silent
@@ -58,6 +59,11 @@ def nodes() -> list[Node]:
     return [Node(n["NodeManagerHostname"], has.get("CPU", 0), has.get("GPU", 0), n["NodeID"]) for n, has in alive]
 
 
+def without_api_server() -> AbstractContextManager[object]:
+    """It would query cloud metadata addresses, and Ray has no switch for it. Raises if Ray has renamed it."""
+    return patch("ray._private.node.Node.start_api_server", lambda *_, **__: None)
+
+
 @contextmanager
 def _joined_cluster(address: str) -> Iterator[dict[str, Any]]:
     import ray
@@ -79,14 +85,13 @@ def _joined_cluster(address: str) -> Iterator[dict[str, Any]]:
 @contextmanager
 def _private_cluster() -> Iterator[dict[str, Any]]:
     import ray
-    from ray._private import node, ray_constants
+    from ray._private import ray_constants
 
     parent = tempfile.gettempdir() if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_DIR else "/tmp"
     machine = this_machine()
     with (
         tempfile.TemporaryDirectory(prefix="tal", dir=parent, ignore_cleanup_errors=True) as temp_dir,
-        # The API server would query cloud metadata addresses, and Ray has no switch for it.
-        patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+        without_api_server(),
         # The variable is read at import, which the caller may have done already.
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):

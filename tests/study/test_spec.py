@@ -60,7 +60,7 @@ def trials(study, overrides=()):
         ),
         ("#" * 2**21, "larger than 1 MiB"),
         (
-            f"search: {{space: {{epochs: {list(range(1, 999))}, batch_size: {list(range(1, 999))}}}}}",
+            f"search.space.epochs: &a {list(range(1, 999))}\nsearch.space.batch_size: *a",
             "limit for one study",
         ),
     ],

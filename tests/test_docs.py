@@ -1,0 +1,51 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from support.commands import REPOSITORY, trials_in
+
+import tal_study
+from tal_study.settings.fields import fields_of
+from tal_study.study.spec import StudyOptions, load_study
+from tal_study.trials.schema import Schema
+
+PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")]
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (REPOSITORY / page).read_text(), re.DOTALL)
+
+
+def test_the_worked_example_runs_on_rays_workers():
+    Path("project").mkdir()
+    Path("project/lab.py").write_text(*examples("docs/extending.md", "python"))
+    Path("project/focal.yaml").write_text(*examples("docs/extending.md", "yaml"))
+    outcome = tal_study.run("project/focal.yaml", quiet=True)
+    assert (outcome.status.done, outcome.status.complete) == (4, True)
+    assert "lab:Focal" in outcome.table
+    assert all("anchor" in trial.epochs[-1]["losses"] for trial in trials_in(outcome.folder))
+
+
+def test_the_loss_example_runs():
+    Path("example.py").write_text(*examples("docs/loss.md", "python"))
+    assert runpy.run_path("example.py")["criterion"].alpha == pytest.approx(39)
+
+
+@pytest.mark.parametrize("text", examples("docs/studies.md", "yaml"), ids=["grid", "tpe"])
+def test_the_study_files_load(text):
+    Path("example.yaml").write_text(text)
+    assert "tal.r" in load_study("example.yaml").space
+
+
+def test_every_key_is_documented():
+    manual = "".join(page.read_text() for page in PAGES)
+    assert [key for key in (*Schema().fields, *fields_of(StudyOptions)) if f"`{key}`" not in manual] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)(?:#([^)]+))?\)", page.read_text()):
+        assert (page.parent / target).exists(), target
+        headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
