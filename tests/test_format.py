@@ -50,7 +50,11 @@ def test_a_trial_written_now_has_every_stored_file_and_field(old):
     new = StudyFolder.open("new").trial(stored.id)
     assert {path.name for path in stored.path.iterdir()} <= {path.name for path in new.path.iterdir()}
     assert stored.plan.items() <= new.plan.items()
-    for before, now in ((stored.result, new.result), (stored.tasks[0], new.tasks[0]), (stored.epochs[0], new.epochs[0])):
+    for before, now in (
+        (stored.result, new.result),
+        (stored.tasks[0], new.tasks[0]),
+        (stored.epochs[0], new.epochs[0]),
+    ):
         assert before.keys() <= now.keys()
 
 

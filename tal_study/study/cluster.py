@@ -1,5 +1,6 @@
 """Start a private Ray on loopback, or join a running cluster. docs/clusters.md gives the reason for each switch."""
 
+import gc
 import logging
 import os
 import signal
@@ -20,6 +21,7 @@ from tal_study.study.resources import Node, this_machine
 NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled"}
 _SWITCHES = {
     **NO_REPORTS,
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # a stray call after the shutdown would start a Ray with none of these
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even when told to be silent
@@ -66,8 +68,6 @@ def without_api_server() -> AbstractContextManager[object]:
 
 @contextmanager
 def _joined_cluster(address: str) -> Iterator[dict[str, Any]]:
-    import ray
-
     if address != "auto":
         host, _, port = address.rpartition(":")
         if "://" in host or not host or not port.isdecimal():
@@ -79,12 +79,11 @@ def _joined_cluster(address: str) -> Iterator[dict[str, Any]]:
     try:
         yield {"address": address}
     finally:
-        ray.shutdown()
+        _shut_down()
 
 
 @contextmanager
 def _private_cluster() -> Iterator[dict[str, Any]]:
-    import ray
     from ray._private import ray_constants
 
     parent = tempfile.gettempdir() if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_DIR else "/tmp"
@@ -108,10 +107,24 @@ def _private_cluster() -> Iterator[dict[str, Any]]:
             # Busy workers and Ray's agents would outlive the shutdown.
             started = [process for process in _descendants() if _belongs_to_ray(process, temp_dir)]
             started += [child for process in started for child in _descendants(process)]
-            ray.shutdown()
+            _shut_down()
             for process in started:
                 with suppress(psutil.Error):
                     process.kill()
+
+
+def _shut_down() -> None:
+    """If another thread frees one of Ray's handles during the shutdown, Ray exits the whole process."""
+    import ray
+
+    gc.collect()
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _descendants(process: psutil.Process | None = None) -> set[psutil.Process]:

@@ -72,10 +72,11 @@ class _QueueSearcher(tune.search.Searcher):
         super().__init__()
         self.queue, self.allotment, self.setup = queue, allotment, setup
         self.ids: dict[str, str] = {}
+        self.error: Exception | None = None  # lets running trials end, and starts no more
         self.limit, self.counted = 1, -float("inf")
 
     def suggest(self, trial_id: str) -> Any:
-        if self.queue.exhausted:
+        if self.queue.exhausted or self.error:
             return self.FINISHED
         if time.monotonic() - self.counted > _RECOUNT_S:
             # A few wait beyond what fits: they take over freed workers, and tell an autoscaler to grow.
@@ -88,17 +89,21 @@ class _QueueSearcher(tune.search.Searcher):
         return {"id": trial.id, "placement": trial.placement, "setup": self.setup}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        self.queue.settle(self.ids.pop(trial_id), worker_lost=error)
+        try:
+            self.queue.settle(self.ids.pop(trial_id), worker_lost=error)
+        except Exception as own:  # Tune would take it for the trial's, and report the trial again
+            self.error = self.error or own
 
     def save(self, checkpoint_path: str) -> None:
         pass
 
 
 def run_queue(queue: TrialQueue, allotment: Allotment, setup: Setup) -> None:
+    searcher = _QueueSearcher(queue, allotment, setup)
     tuner = tune.Tuner(
         tune.with_resources(TrialActor, {"cpu": allotment.cpus, "gpu": allotment.gpus}),
         tune_config=tune.TuneConfig(
-            search_alg=_QueueSearcher(queue, allotment, setup),
+            search_alg=searcher,
             num_samples=-1,
             max_concurrent_trials=_MOST_AT_ONCE,
             # A fresh process costs seconds, and is the only sure way to free a GPU.
@@ -117,3 +122,5 @@ def run_queue(queue: TrialQueue, allotment: Allotment, setup: Setup) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="ray")
         tuner.fit()
+    if searcher.error:
+        raise searcher.error

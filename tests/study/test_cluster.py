@@ -1,18 +1,22 @@
 """A real two-node Ray cluster on this host, with declared GPUs."""
 
 import json
+import os
 import shlex
 import socket
 import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
 from support import images
 from support.commands import (
     COMMAND,
+    alive,
+    descendants,
     kill,
     started,
     tal_study,
@@ -93,6 +97,22 @@ def test_trials_get_their_allotment_and_outlive_a_node(cluster, tmp_path):
     assert "1 CPU and 0.5 GPU per trial, 4 at once" in printed
     assert sorted(len(attempts(trial)) for trial in trials_in("out")) == [1, 1, 1, 2, 2]
     assert all(times_trained(trial) == [1, 1, 1] for trial in trials_in("out"))
+
+
+def test_ray_start_gives_a_head_without_the_api_server():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-um", "tal_study.ray_start", "--head", "--block", f"--port={port}", "--num-cpus=1"]
+    with (
+        TemporaryDirectory(prefix="tal", dir="/tmp", ignore_cleanup_errors=True) as temp_dir,
+        started(
+            [*command, "--object-store-memory=90000000"], env=os.environ | OFFLINE | {"RAY_TMPDIR": temp_dir}
+        ) as head,
+    ):
+        assert any("Ray runtime started" in line for line in head.stdout)
+        programs = " ".join(" ".join(process.cmdline()) for process in alive(descendants(head)))
+    assert "gcs_server" in programs and "dashboard.py" not in programs
 
 
 def test_an_address_where_nothing_answers_is_refused_promptly(capsys):

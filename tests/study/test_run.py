@@ -32,7 +32,7 @@ def test_a_grid_runs_extends_and_is_recorded_everywhere(capsys):
     study = write_study(seeds=[0, 1], controls=["ce"], search={"space": {"tal.r": [1, 2]}})
     printed = tal_study("run", study)
     assert "NME A_Mean" in printed and "Head A_Mean" in printed and "6 done" in printed
-    assert "ray" not in printed.lower().replace(str(Path.cwd()).lower(), "")
+    assert not any(noise in printed for noise in ("INFO", "WARNING", "Configuration", "(pid="))
     assert sorted(path.name for path in Path().iterdir()) == ["__pycache__"] * Path("__pycache__").exists() + [
         "faulty.py",
         "runs",

@@ -82,8 +82,8 @@ def test_a_message_never_repeats_a_line_that_may_hold_a_password():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_files_as_people_type_and_save_them_just_work(encoding):
-    text = "---\r\nProtocol: CIFAR100-10 # λ\r\nmethod: iCaRL\r\nlr: 1e-3\r\nbatch-size: '64'\r\nseeds: 0, 1\r\nresources:\r\n"
-    study = load_study(study_file(text, encoding))
+    text = "---\nProtocol: CIFAR100-10 # λ\nmethod: iCaRL\nlr: 1e-3\nbatch-size: '64'\nseeds: 0, 1\nresources:\n"
+    study = load_study(study_file(text.replace("\n", "\r\n"), encoding))
     assert study.fixed == {"protocol": "cifar100-10", "method": "icarl", "lr": 0.001, "batch_size": 64}
     assert study.options.seeds == (0, 1)
 

@@ -46,7 +46,7 @@ def test_after_moving_the_folder_runs_can_be_compared_and_artifacts_opened(page)
         page.goto(address)
         for name in ("icarl ce seed=0", "icarl tal λ=0.995 r=1 seed=0"):
             row = page.get_by_role("row").filter(has_text=name).first
-            row.get_by_role("checkbox").check()
+            row.get_by_role("checkbox", name="toggle row selection").check()
         page.get_by_role("button", name="Compare").click()
         page.get_by_text("Comparing 2 Runs").wait_for()
         page.get_by_text("nme_a_mean").first.wait_for()
