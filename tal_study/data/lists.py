@@ -9,7 +9,8 @@ from tal_study.errors import InputError
 
 # The path ends at its image suffix, so both it and the label may hold spaces.
 _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
-_LINE = re.compile(rf"""["']?(.+(?:{_SUFFIX}))["']?[\s,;]+["']?(.*[^\s"',;])["'\s,;]*""", re.IGNORECASE)
+_LINE = re.compile(rf"""["']?(.+(?:{_SUFFIX}))["']?([\s,;]+["']?)(.*[^\s"',;])["'\s,;]*""", re.IGNORECASE)
+_HEADER = re.compile(r"""[\w"' ]+[\s,;]+["']?(label|class|target|category)\w*["'\s,;]*""", re.IGNORECASE)
 MAX_LINE = 4096
 
 
@@ -24,7 +25,7 @@ def find_food_lists(root: Path) -> Listing | None:
 
 
 def find_lists(root: Path) -> Listing | None:
-    lists = {path.stem.lower(): path for path in visible(root) if path.suffix.lower() == ".txt"}
+    lists = {path.stem.lower(): path for path in visible(root) if path.suffix.lower() in (".txt", ".csv")}
     if "train" not in lists:
         return None
     train = _entries(lists["train"])
@@ -53,14 +54,24 @@ def _lines(path: Path) -> list[tuple[int, str]]:
 def _entries(path: Path) -> list[tuple[Path, str]]:
     entries = []
     for number, line in _lines(path):
-        match = _LINE.fullmatch(line) if len(line) <= MAX_LINE else None
+        if len(line) > MAX_LINE:
+            raise InputError(f"{path}, line {number}: is longer than {MAX_LINE} characters")
+        match = _LINE.fullmatch(line)
+        if match is None and not entries and _HEADER.fullmatch(line):
+            continue
         if match is None:
             raise InputError(f"{path}, line {number}: expected an image path and a label, found {line[:80]!r}")
-        image, label = match.groups()
+        image, separator, label = match.groups()
+        if set(separator) & set(label) & set(",;\t") and (separator[-1] not in "\"'" or separator[-1] in label):
+            raise InputError(f"{path}, line {number}: has more than the two columns path and label")
         # Spreadsheets write the label 3 as 3.0, and people as 03.
         if whole := re.fullmatch(r"0*(\d+)(\.0+)?", label):
             label = whole[1]
         entries.append((path.parent / image.replace("\\", "/"), label))
     if not entries:
         raise InputError(f"{path} lists no image")
+    spellings: dict[str, str] = {}
+    for _, label in entries:
+        if spellings.setdefault(label.casefold(), label) != label:
+            raise InputError(f"{path} has both {spellings[label.casefold()]!r} and {label!r}; spell each class one way")
     return entries

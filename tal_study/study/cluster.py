@@ -38,7 +38,7 @@ _CONNECT_TIMEOUT_S = 5
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
     with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, _SWITCHES if address else _SWITCHES | _LOOPBACK_ONLY))
+        stack.enter_context(_environment(_SWITCHES if address else _SWITCHES | _LOOPBACK_ONLY))
         import ray
 
         if ray.is_initialized():
@@ -52,6 +52,19 @@ def connected(address: str | None) -> Iterator[None]:
                 raise
             raise InputError(f"--address: cannot join {address}: {error}") from None
         yield
+
+
+@contextmanager
+def _environment(switches: dict[str, str]) -> Iterator[None]:
+    """Undoes its own changes only: MLflow's switches, set meanwhile on another thread, must stay."""
+    before = {name: os.environ[name] for name in switches if name in os.environ}
+    os.environ.update(switches)
+    try:
+        yield
+    finally:
+        for name in switches:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def nodes() -> list[Node]:

@@ -3,10 +3,13 @@
 import os
 
 import pytest
+import torch
 from support.commands import accuracies, tal_study, trials_in
 from support.training import SHORT, make_run, same_state, scores
 
 import tal_study as package
+from tal_study.core import execution
+from tal_study.core.run import TaskResult
 
 SETTINGS = SHORT | {"data.classes": 4, "tasks": 2, "epochs": 1}
 
@@ -39,6 +42,23 @@ def test_a_capture_is_used_only_if_it_proves_itself_and_never_changes_the_result
     assert same_state(captured.method, plain.method)
     assert acceleration.captured_phases == (0 if reason else 2)
     assert [reason in fallback for fallback in acceleration.fallbacks] == [True] * bool(reason)
+
+
+@pytest.mark.parametrize("method", ["icarl", "memo", "tagfex"])
+def test_backbones_trace_whole_and_are_not_compiled_again_in_later_tasks(method, monkeypatch):
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    compiled = torch.compile(execution._call, backend=backend, dynamic=False, fullgraph=True)
+    monkeypatch.setattr(execution, "_compiled_call", lambda: compiled)
+    run = make_run(SHORT | {"method": method, "epochs": 1, "compile": True})
+    counts = [len(graphs) for event in run if isinstance(event, TaskResult)]
+    assert run.trainer.acceleration.fallbacks == []
+    assert 0 < counts[1] == counts[2] <= 4
 
 
 def test_without_a_compiler_it_runs_plainly_and_records_why(tmp_path):

@@ -131,9 +131,21 @@ def test_lists_with_spaces_in_paths_as_people_type_them(tmp_path, line):
     assert contents(load(tmp_path)) == expected
 
 
-def test_a_list_line_without_a_label_is_named(tmp_path):
-    Path("train.txt").write_text("a.png 0\nb.png\n")
-    with pytest.raises(InputError, match=r"train\.txt, line 2"):
+def test_a_spreadsheets_list_may_have_a_header_and_quoted_labels(tmp_path):
+    paths = images.class_folders(tmp_path / "photos", PETS, 3)
+    Path("train.csv").write_text(
+        "File name,Label\n" + "".join(f'{path},"{path.parent.name}, tame"\n' for path in paths)
+    )
+    assert load(tmp_path).classes == [f"{name}, tame" for name in PETS]
+
+
+@pytest.mark.parametrize(
+    ("second_line", "message"),
+    [("b.png", "line 2: expected"), ("b.png,cat,blurred", "line 2: has more than"), ("b.png Cat", "'cat' and 'Cat'")],
+)
+def test_an_ambiguous_list_is_refused_with_its_cause(tmp_path, second_line, message):
+    Path("train.txt").write_text(f"a.png cat\n{second_line}\n")
+    with pytest.raises(InputError, match=message):
         load(tmp_path)
 
 

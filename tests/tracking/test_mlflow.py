@@ -86,9 +86,9 @@ def test_training_goes_on_while_the_server_is_down_and_it_catches_up_without_lea
     server += ["--host", "127.0.0.1", "--port", port, "--workers", 1]
     with started(server, env=server_environment(str(tmp_path)), stdout=subprocess.DEVNULL):
         wait_until(lambda: answers(port))
-        printed += tal_study(*command)
-        client, (run,) = mlflow_runs("out", uri)
-        assert run.info.status == "FINISHED"
+        printed += tal_study(*command, "seeds=[0,1]")
+        client, (run, other) = mlflow_runs("out", uri)
+        assert run.info.status == other.info.status == "FINISHED"
         (summary,) = client.search_runs([run.info.experiment_id], "run_name = 'summary'")
         assert "report/index.html" in [entry.path for entry in client.list_artifacts(summary.info.run_id, "report")]
     assert not Path("out/mlflow.db").exists()
