@@ -52,7 +52,7 @@ def _lines(path: Path) -> list[tuple[int, str]]:
 
 
 def _entries(path: Path) -> list[tuple[Path, str]]:
-    entries = []
+    entries: list[tuple[Path, str]] = []
     for number, line in _lines(path):
         if len(line) > MAX_LINE:
             raise InputError(f"{path}, line {number}: is longer than {MAX_LINE} characters")

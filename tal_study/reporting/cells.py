@@ -103,6 +103,10 @@ class Recipe:
         return f" ({assignments(self.variant)})" * bool(self.variant)
 
     @property
+    def baseline(self) -> str:
+        return method_name(self.method) + self.suffix
+
+    @property
     def name(self) -> str:
         return f"{method_name(self.method)} on {self.protocol}{self.suffix}"
 

@@ -64,8 +64,7 @@ class Driver:
 
     def record_plan(self) -> None:
         self.planner.record_data(self.folder)
-        search = self.schedule.key if isinstance(self.schedule, Search) else None
-        self.folder.update(search=search, objective=self.study.options.objective)
+        self.folder.update(search=self.schedule.key, objective=self.study.options.objective)
         self.queue.refill()
         self.folder.drop_unstarted(keep=self.schedule.trials)
 
@@ -89,13 +88,12 @@ class Driver:
         with blaming(self.study.source):
             self.allotment = allot(self.study, nodes)
         self.slots = self.allotment.slots(nodes)
-        if isinstance(self.schedule, Search):
-            self.schedule.start(self.slots)
+        self.schedule.start(self.slots)
         self.schedule.advance(self.queue.stored)
 
     def _samples(self) -> list[Trial]:
         """One trial for each data set and each combination of components."""
-        trials = [*self.schedule.trials.values(), *getattr(self.schedule, "probes", ())]
+        trials = [*self.schedule.trials.values(), *self.schedule.probes]
         keys = (*BASES, "image_size", "crop_ratio")
         return list({(t.plan["fingerprint"], *(t.settings[key] for key in keys)): t for t in trials}.values())
 
@@ -103,7 +101,7 @@ class Driver:
         trials = list(self.schedule.trials.values())
         done = sum(self.queue.stored(trial.id).status in ENDED for trial in trials)
         resources = f"{self.allotment} per trial, {self.slots} at once"
-        if isinstance(self.schedule, Search):
+        if self.schedule.in_flight:
             resources += f", {self.schedule.in_flight} candidates in flight"
         return Plan(
             study=self.study.name,

@@ -1,29 +1,11 @@
 """A grid: every point once, with its controls, for every seed."""
 
 import math
-from collections.abc import Callable
 from itertools import product
 
-from tal_study.store.trial import StoredTrial
+from tal_study.study.schedule import Schedule
 from tal_study.study.spec import Study, refuse_too_many
-from tal_study.trials.planner import Planner, Trial
-
-LookUp = Callable[[str], StoredTrial]
-
-
-class Schedule:
-    trials: dict[str, Trial]  # planned so far, in the order in which to run them
-
-    @property
-    def to_come(self) -> int:
-        """An estimate of how many more trials there will be."""
-        return 0
-
-    def advance(self, stored: LookUp) -> None:
-        """Plan whatever the results so far allow."""
-
-    def save(self) -> None:
-        """Store what a rerun needs to plan the same trials. Called before any of them starts."""
+from tal_study.trials.planner import Planner
 
 
 class Grid(Schedule):

@@ -7,7 +7,7 @@ from itertools import islice
 
 from tal_study.store.study import StudyFolder
 from tal_study.store.trial import ENDED, StoredTrial
-from tal_study.study.grid import Schedule
+from tal_study.study.schedule import Schedule
 from tal_study.trials.planner import Trial
 from tal_study.trials.runner import record_failure
 

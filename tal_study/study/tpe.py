@@ -12,7 +12,7 @@ from tal_study.settings.fields import text_of
 from tal_study.store.search import Point, add_point, distributions, new_optuna_study, point_of, score_of
 from tal_study.store.study import StudyFolder
 from tal_study.store.trial import ENDED
-from tal_study.study.grid import LookUp, Schedule
+from tal_study.study.schedule import LookUp, Schedule
 from tal_study.study.spec import Study, refuse_too_many
 from tal_study.trials.planner import Planner, Trial
 
@@ -44,11 +44,10 @@ class Search(Schedule):
         self._optuna = new_optuna_study(self.options.objective)
 
     def start(self, slots: int) -> None:
-        """Take up the stored history, if there is one."""
         self._saved = read_json(self.path, {})
         self.proposals: list[Point] = list(self._saved.get("proposals", []))
         default = math.ceil(_HEADROOM * slots / len(self.options.seeds))
-        self.in_flight: int = self.options.in_flight or self._saved.get("in_flight", default)
+        self.in_flight = self.options.in_flight or self._saved.get("in_flight", default)
 
     def _probe(self) -> list[Trial]:
         """Try each end of each axis now, so that no proposal turns out to be bad input hours later."""

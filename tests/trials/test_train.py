@@ -8,7 +8,16 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from support import images
-from support.commands import COMMAND, accuracies, tal_study, times_trained, trials_in, with_private_tmpfs
+from support.commands import (
+    COMMAND,
+    accuracies,
+    started,
+    tal_study,
+    times_trained,
+    trials_in,
+    wait_until,
+    with_private_tmpfs,
+)
 from support.training import FAULTY, SHORT, TINY_IMAGES, planned
 
 from tal_study import InputError, status, train
@@ -99,6 +108,17 @@ def test_after_a_death_in_task_3_the_same_command_ends_as_an_unbroken_run_does(f
     assert accuracies("broken") == accuracies("unbroken")
     assert [epoch["losses"] for epoch in resumed.epochs] == [epoch["losses"] for epoch in unbroken.epochs]
     assert times_trained(resumed) == [1, 1, 1]
+
+
+def test_a_worker_that_outlived_its_driver_is_waited_for(faulty):
+    command = [*COMMAND, "train", *words(faulty), "fault.kind=wait", "--out", "out"]
+    with started(command) as survivor:
+        wait_until(lambda: any(trial.tasks for trial in trials_in("out")))
+        with started(command) as newcomer:
+            assert any("waiting for it" in line for line in newcomer.stdout)
+            Path("trigger").unlink()
+            assert (survivor.wait(60), newcomer.wait(60)) == (0, 0)
+    assert times_trained(trials_in("out")[0]) == [1, 1, 1]
 
 
 def test_a_full_disk_is_named_and_loses_no_finished_task():

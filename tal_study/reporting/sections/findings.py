@@ -132,7 +132,7 @@ def _draw_q(context: Context, sheet: list[Recipe], figure: Any) -> None:
             for task in range(len(recipe.plan["task_sizes"])):
                 own = [index for index in shown if epochs[index]["task"] > task]
                 values = [epochs[index]["by_arrival"][key][task] for index in own]
-                axes.plot([progress[index] for index in own], values, color=scale.cmap(scale.norm(task + 1)))
+                axes.plot([progress[index] for index in own], values, color=scale.to_rgba(np.array([task + 1]))[0])
             axes.set(xlabel="tasks trained", ylabel=name)
         column[1].axhline(1, color="#333333", linewidth=0.7, linestyle="--")
     ticks = ticker.MaxNLocator(integer=True)

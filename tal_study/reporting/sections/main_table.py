@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from tal_study.reporting import published
 from tal_study.reporting.cells import Cell, Recipe
 from tal_study.reporting.context import Block, Context
-from tal_study.reporting.labels import CLASSIFIER_NAMES, MISSING, interval, method_name, method_rank, spread
+from tal_study.reporting.labels import CLASSIFIER_NAMES, MISSING, interval, method_rank, spread
 from tal_study.reporting.table import Signed, Table
 
+_UNITS = "Percent: mean ± standard deviation over seeds."
 _MEASURES = {"a_mean": "A_Mean", "a_last": "A_Last"}
 
 
@@ -29,22 +30,12 @@ def _cells(context: Context, recipes: list[Recipe]) -> list[Cell]:
 
 
 def comparison_tables(context: Context, recipes: list[Recipe]) -> Iterator[Table]:
-    columns = [
-        "Protocol",
-        "Baseline",
-        "Loss",
-        "n",
-        "A_Mean",
-        "Gain",
-        "95% interval",
-        "A_Last",
-        "Last gain",
-        "Forgetting",
-    ]
+    columns = ["Protocol", "Baseline", "Loss", "n", "A_Mean", "Gain", "95% interval"]
+    columns += ["A_Last", "Last gain", "Forgetting"]
     cells = _cells(context, recipes)
     splits = " and ".join(sorted({cell.recipe.split for cell in cells}))
     selections = sorted({context.results.selection(cell) for cell in cells if cell in cell.recipe.contenders} - {""})
-    note = "Percent: mean ± standard deviation over seeds. Gains over ce are paired; intervals uncorrected."
+    note = f"{_UNITS} Gains over ce are paired; intervals uncorrected."
     note += f" Of several cells, the best by NME A_Mean is shown: {'; '.join(selections)}." * bool(selections)
     for classifier, name in CLASSIFIER_NAMES.items():
         rows = []
@@ -52,12 +43,7 @@ def comparison_tables(context: Context, recipes: list[Recipe]) -> Iterator[Table
             recipe, gain = cell.recipe, cell.gain(f"{classifier}_a_mean")
             mean, last, forgetting = (spread(cell.estimate(f"{classifier}_{m}")) for m in (*_MEASURES, "forgetting"))
             protocol = recipe.protocol + f" ({recipe.split})" * (recipe.split != splits)
-            subject = [
-                protocol,
-                method_name(recipe.method) + recipe.suffix,
-                cell.name,
-                cell.shortfall or len(cell.done),
-            ]
+            subject = [protocol, recipe.baseline, cell.name, cell.shortfall or len(cell.done)]
             last_gain = Signed(cell.gain(f"{classifier}_a_last").mean)
             rows.append([*subject, mean, Signed(gain.mean), interval(gain), last, last_gain, forgetting])
         if rows:
@@ -70,9 +56,7 @@ def _by_protocol(cells: list[Cell], classifier: str) -> Table:
     protocols = sorted({cell.recipe.protocol for cell in cells})
     by_row: dict[tuple[str, str], dict[str, Cell]] = {}
     for cell in cells:
-        by_row.setdefault((method_name(cell.recipe.method) + cell.recipe.suffix, cell.name), {})[
-            cell.recipe.protocol
-        ] = cell
+        by_row.setdefault((cell.recipe.baseline, cell.name), {})[cell.recipe.protocol] = cell
 
     def entry(cell: Cell | None, measure: str) -> str:
         if cell is None:
@@ -82,9 +66,7 @@ def _by_protocol(cells: list[Cell], classifier: str) -> Table:
     columns = ["Baseline", "Loss", *(f"{protocol} {name}" for protocol in protocols for name in _MEASURES.values())]
     rows = [[*key, *(entry(row.get(p), m) for p in protocols for m in _MEASURES)] for key, row in by_row.items()]
     title = f"{CLASSIFIER_NAMES[classifier]} accuracy by protocol, test split"
-    return Table(
-        f"main_by_protocol_{classifier}", title, columns, rows, "Percent: mean ± standard deviation over seeds."
-    )
+    return Table(f"main_by_protocol_{classifier}", title, columns, rows, _UNITS)
 
 
 def _beside_published(cells: list[Cell]) -> Iterator[Table]:
@@ -96,7 +78,7 @@ def _beside_published(cells: list[Cell]) -> Iterator[Table]:
         recipe = cell.recipe
         figures = published.MAIN_TABLE.get((recipe.plan["paper_protocol"], recipe.method, cell.loss))
         if figures:
-            row = [recipe.plan["paper_protocol"], method_name(recipe.method) + recipe.suffix, cell.name]
+            row = [recipe.plan["paper_protocol"], recipe.baseline, cell.name]
             for measure, figure in zip(_MEASURES, figures, strict=True):
                 ours = [cell.estimate(f"{classifier}_{measure}") for classifier in CLASSIFIER_NAMES]
                 row += [figure, *(value for own in ours for value in (spread(own), Signed(own.mean - figure)))]

@@ -8,7 +8,6 @@ from typing import Any
 from tal_study.reporting.cells import Cell, Recipe
 from tal_study.reporting.context import MOST_PLOTTED, Block, Context, left_out, numbered
 from tal_study.reporting.figure import CONTROL_STYLES, Plot, series_style, side_by_side
-from tal_study.reporting.labels import method_name
 
 Draw = Callable[[Context, list[Recipe], Any], None]
 
@@ -21,7 +20,7 @@ def sheet_plots(
         subject = sheet[0].name if len(sheet) == 1 else sheet[0].protocol
         chosen = [(recipe, cell) for recipe in sheet if (cell := context.results.chosen(recipe))]
         shown = "; ".join(
-            ", ".join(filter(None, [f"{method_name(recipe.method)}: {cell.name}", context.results.selection(cell)]))
+            ", ".join(filter(None, [f"{recipe.baseline}: {cell.name}", context.results.selection(cell)]))
             for recipe, cell in chosen
         )
         full_caption = caption + f" Shown are {shown}." * bool(shown)
@@ -34,7 +33,7 @@ def sheet_plots(
 def recipe_axes(figure: Any, sheet: list[Recipe], views: int) -> Iterator[tuple[Recipe, Any]]:
     for recipe, column in zip(sheet, side_by_side(figure, len(sheet), views), strict=True):
         if len(sheet) > 1:
-            column[0].set_title(textwrap.fill(method_name(recipe.method) + recipe.suffix, 32))
+            column[0].set_title(textwrap.fill(recipe.baseline, 32))
         yield recipe, column
 
 
