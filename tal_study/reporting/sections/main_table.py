@@ -30,24 +30,28 @@ def _cells(context: Context, recipes: list[Recipe]) -> list[Cell]:
 
 
 def comparison_tables(context: Context, recipes: list[Recipe]) -> Iterator[Table]:
-    columns = ["Protocol", "Baseline", "Loss", "n", "A_Mean", "Gain", "95% interval"]
-    columns += ["A_Last", "Last gain", "Forgetting"]
     cells = _cells(context, recipes)
-    splits = " and ".join(sorted({cell.recipe.split for cell in cells}))
     selections = sorted({context.results.selection(cell) for cell in cells if cell in cell.recipe.contenders} - {""})
     note = f"{_UNITS} Gains over ce are paired; intervals uncorrected."
     note += f" Of several cells, the best by NME A_Mean is shown: {'; '.join(selections)}." * bool(selections)
+    # What all rows share goes into the title, which keeps the table narrow.
+    subjects = {r: {"Baseline": r.baseline, "Protocol": r.protocol, "Split": f"{r.split} split"} for r in recipes}
+    seen = {key: {subject[key] for subject in subjects.values()} for key in ("Baseline", "Protocol", "Split")}
+    varying = [key for key, values in seen.items() if len(values) > 1]
+    shared = ", ".join(min(values) for values in seen.values() if len(values) == 1)
+    columns = [*varying, "Loss", "n", "A_Mean", "Gain", "95% interval", "A_Last", "Last gain", "Forgetting"]
     for classifier, name in CLASSIFIER_NAMES.items():
-        rows = []
-        for cell in (cell for cell in cells if classifier in cell.recipe.classifiers):
-            recipe, gain = cell.recipe, cell.gain(f"{classifier}_a_mean")
-            mean, last, forgetting = (spread(cell.estimate(f"{classifier}_{m}")) for m in (*_MEASURES, "forgetting"))
-            protocol = recipe.protocol + f" ({recipe.split})" * (recipe.split != splits)
-            subject = [protocol, recipe.baseline, cell.name, cell.shortfall or len(cell.done)]
-            last_gain = Signed(cell.gain(f"{classifier}_a_last").mean)
-            rows.append([*subject, mean, Signed(gain.mean), interval(gain), last, last_gain, forgetting])
+        scored = [cell for cell in cells if classifier in cell.recipe.classifiers]
+        rows = [[*(subjects[cell.recipe][key] for key in varying), *_scores(cell, classifier)] for cell in scored]
         if rows:
-            yield Table(f"main_{classifier}", f"{name} accuracy, {splits} split", columns, rows, note)
+            yield Table(f"main_{classifier}", f"{name} accuracy" + f": {shared}" * bool(shared), columns, rows, note)
+
+
+def _scores(cell: Cell, classifier: str) -> list[object]:
+    mean, last, forgetting = (spread(cell.estimate(f"{classifier}_{name}")) for name in (*_MEASURES, "forgetting"))
+    gain, last_gain = (cell.gain(f"{classifier}_{name}") for name in _MEASURES)
+    seeds = cell.shortfall or len(cell.done)
+    return [cell.name, seeds, mean, Signed(gain.mean), interval(gain), last, Signed(last_gain.mean), forgetting]
 
 
 def _by_protocol(cells: list[Cell], classifier: str) -> Table:
