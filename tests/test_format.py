@@ -31,7 +31,7 @@ def test_its_tables_report_and_runs_are_rebuilt_whole(old):
         pd.testing.assert_frame_equal(getattr(loaded, name)[stored.columns], stored)
     status = tal_study.status(old)
     assert (status.done, status.diverged, status.waiting) == (7, 1, 1)
-    assert "confirmed on fresh seeds" in tal_study.report(old, quiet=True).read_text()
+    assert "retested on fresh seeds" in tal_study.report(old, quiet=True).read_text()
     folder = StudyFolder.open(old)
     with tracking(folder, None, None, pytest.fail) as tracker:
         tracker.finish(folder.trials())

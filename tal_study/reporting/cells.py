@@ -175,7 +175,7 @@ class Results:
     def selection(self, cell: Cell) -> str:
         """How a cell came to be singled out."""
         if cell.id in self.confirmed:
-            return "selected on validation, confirmed on fresh seeds"
+            return "selected on validation, retested on fresh seeds"
         return f"selected on {cell.recipe.split}" if len(self.contenders(cell.recipe)) > 1 else ""
 
     def rows(self) -> list[tuple[Any, ...]]:

@@ -133,7 +133,7 @@ def test_a_searchs_headline_is_its_current_confirmed_result():
     assert len(record["confirmed_cells"]) == 2
     answer = report("out", sections=["search"]).split("<nav>")[0]
     assert answer.count("TAL helped") == 2
-    assert f"r={record['winners'][0]['point']['tal.r']:g}, update=paper, selected on validation, confirmed" in answer
+    assert f"r={record['winners'][0]['point']['tal.r']:g}, update=paper, selected on validation, retested" in answer
     assert "5 seeds" in answer and "validation split" not in answer
     assert all(Path(f"out/report/search_{name}.png").exists() for name in ("history", "contour", "importance"))
 

@@ -107,10 +107,12 @@ def _draw_features(context: Context, sheet: list[Recipe], figure: Any) -> None:
             with np.load(trial.path / FEATURES) as stored:
                 points, labels = _project(stored["features"].astype(np.float32), context.umap), stored["labels"]
             arrival = np.repeat(np.arange(len(trial.plan["task_sizes"])) + 1, trial.plan["task_sizes"])
-            for index, label in enumerate(np.unique(labels)):
+            classes = np.unique(labels)
+            per_colour = -(-len(classes) // len(COLOURS))
+            for index, label in enumerate(classes):
                 name = f"task {arrival[label]}: {trial.plan['class_names'][label][:24]}"
-                look = {"color": COLOURS[index // 2 % len(COLOURS)], "marker": MARKERS[index % 2 * 2]}
-                axes.scatter(*points[labels == label].T, s=9, alpha=0.75, linewidths=0, label=name, **look)
+                look = {"color": COLOURS[index // per_colour], "marker": MARKERS[index % per_colour * 2]}
+                axes.scatter(*points[labels == label].T, s=14, alpha=0.75, linewidths=0, label=name, **look)
             axes.set(xticks=[], yticks=[], xlabel=cell.name)
     shared_legend(figure, 5)
 

@@ -34,6 +34,7 @@ def comparison_tables(context: Context, recipes: list[Recipe]) -> Iterator[Table
     selections = sorted({context.results.selection(cell) for cell in cells if cell in cell.recipe.contenders} - {""})
     note = f"{_UNITS} Gains over ce are paired; intervals uncorrected."
     note += f" Of several cells, the best by NME A_Mean is shown: {'; '.join(selections)}." * bool(selections)
+    note += " † Q fell below 0 in the last task." * any(cell.q_below_zero for cell in cells)
     # What all rows share goes into the title, which keeps the table narrow.
     subjects = {r: {"Baseline": r.baseline, "Protocol": r.protocol, "Split": f"{r.split} split"} for r in recipes}
     seen = {key: {subject[key] for subject in subjects.values()} for key in ("Baseline", "Protocol", "Split")}
@@ -51,7 +52,8 @@ def _scores(cell: Cell, classifier: str) -> list[object]:
     mean, last, forgetting = (spread(cell.estimate(f"{classifier}_{name}")) for name in (*_MEASURES, "forgetting"))
     gain, last_gain = (cell.gain(f"{classifier}_{name}") for name in _MEASURES)
     seeds = cell.shortfall or len(cell.done)
-    return [cell.name, seeds, mean, Signed(gain.mean), interval(gain), last, Signed(last_gain.mean), forgetting]
+    name = cell.name + " †" * cell.q_below_zero
+    return [name, seeds, mean, Signed(gain.mean), interval(gain), last, Signed(last_gain.mean), forgetting]
 
 
 def _by_protocol(cells: list[Cell], classifier: str) -> Table:
