@@ -125,11 +125,10 @@ def trial_cost(given: Settings, out: Path, conventional: bool) -> tuple[float, f
 
 def trial(bench: Bench) -> None:
     settings = {"protocol": "cifar100-small", "data.root": bench.cifar(), "device": bench.device}
-    heading("A whole cifar100-small trial with TAL", "Method", "Baseline (s)", "Ours (s)", "Ratio")
-    for method in ("icarl", "der"):
-        calls = [(settings | {"method": method}, bench.scratch / "trials", plain) for plain in (True, False)]
-        (baseline, _), (ours, _) = bench.apart(trial_cost, calls)
-        show(method, baseline, ours, baseline / ours)
+    heading("A whole cifar100-small trial of iCaRL with TAL", "Baseline (s)", "Ours (s)", "Ratio")
+    calls = [(settings, bench.scratch / "trials", conventional) for conventional in (True, False)]
+    (baseline, _), (ours, _) = bench.apart(trial_cost, calls)
+    show(baseline, ours, baseline / ours)
 
 
 def memory(bench: Bench) -> None:

@@ -19,6 +19,7 @@ from tal_study.tracking.optuna_export import export_optuna
 from tal_study.tracking.sync import Tracker, writer_lock
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
+_VIEW = "workflowType=machine_learning"  # or the UI shows its GenAI menus
 
 
 def serve(folder: StudyFolder, port: int, browser: bool) -> None:
@@ -34,7 +35,7 @@ def serve(folder: StudyFolder, port: int, browser: bool) -> None:
             while server.poll() is None and not answers(port):
                 time.sleep(0.1)
             if server.poll() is None:
-                address = f"http://{_HOST}:{port}/#/experiments/{experiment_id}/runs"
+                address = f"http://{_HOST}:{port}/#/experiments/{experiment_id}/runs?{_VIEW}"
                 print(f"MLflow UI: {address}\nCtrl-C stops it.", flush=True)
                 if browser:
                     webbrowser.open(address)
@@ -51,7 +52,8 @@ def serve(folder: StudyFolder, port: int, browser: bool) -> None:
 
 def server_environment(empty_folder: str) -> dict[str, str]:
     """At start-up the server cleans up after other servers: in Docker, if on PATH, and among temporary files."""
-    own = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "PATH": empty_folder, "TMPDIR": empty_folder}
+    own = dict.fromkeys(("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "MLFLOW_ENABLE_AI_GATEWAY"), "false")
+    own |= dict.fromkeys(("PATH", "TMPDIR"), empty_folder)
     return {**os.environ, **OFFLINE, **own}
 
 
