@@ -1,5 +1,5 @@
 import sys
 
-from tal_study.cli import main
+from tal_study.cli import program
 
-sys.exit(main())
+sys.exit(program())

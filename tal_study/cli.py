@@ -1,6 +1,7 @@
 """The `tal-study` command."""
 
 import argparse
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -91,6 +92,16 @@ def _parser() -> argparse.ArgumentParser:
 
     command("list", _list, "show the shipped studies, protocols, methods, losses and backbones")
     return parser
+
+
+def program() -> int:
+    """`main`, in a process of its own."""
+    # Importing torch makes a million objects that live until exit. Scanning them takes a third of a short command.
+    gc.set_threshold(200_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

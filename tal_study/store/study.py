@@ -1,5 +1,6 @@
 """A study folder: its format version, its lock and its trials."""
 
+import os
 import shutil
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -22,6 +23,7 @@ class StudyFolder:
     def __init__(self, path: Path | str) -> None:
         """Check that `path` is a study folder that this release can use, or can become one. Writes nothing."""
         self.path = Path(path).expanduser().resolve()
+        self._trials = self.path / "trials"
         if self.path.is_file():
             raise InputError(f"{path} is a file, not a study folder")
         taken = [name for name in _OUR_NAMES if (self.path / name).exists()]
@@ -52,7 +54,7 @@ class StudyFolder:
             if not self.meta and not (self.path / _META).exists():
                 self.update(format=FORMAT, name=name, uid=uuid4().hex[:8])
             self.meta = read_json(self.path / _META)  # another process may have got there first
-            (self.path / "trials").mkdir(exist_ok=True)
+            self._trials.mkdir(exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot write to {self.path}: {error.strerror}") from None
 
@@ -83,23 +85,27 @@ class StudyFolder:
             yield
 
     def trial(self, trial_id: str) -> StoredTrial:
-        return StoredTrial(self.path / "trials" / trial_id)
+        return StoredTrial(self._trials / trial_id)
 
     def trials(self, read: Callable[[str], StoredTrial] | None = None) -> list[StoredTrial]:
         """`read` may supply trials that the caller has read already."""
-        ids = sorted(path.name for path in (self.path / "trials").glob("[!.]*/"))
-        return [trial for trial in map(read or self.trial, ids) if trial.plan]
+        return [trial for trial in map(read or self.trial, self._trial_ids()) if trial.plan]
+
+    def _trial_ids(self) -> list[str]:
+        if not self._trials.is_dir():
+            return []
+        return sorted(entry.name for entry in os.scandir(self._trials) if entry.is_dir() and entry.name[0] != ".")
 
     def add(self, plan: dict[str, Any]) -> None:
-        path = self.path / "trials" / plan["id"]
+        path = self._trials / plan["id"]
         if not (path / PLAN).exists():
             path.mkdir(exist_ok=True)
             write_json(path / PLAN, plan)
 
     def drop_unstarted(self, keep: Collection[str]) -> None:
         """Forget trials that an earlier plan listed, this one does not, and that never began."""
-        for path in (self.path / "trials").glob("[!.]*/"):
-            if path.name not in keep and [entry.name for entry in path.iterdir()] == [PLAN]:
+        for path in (self._trials / name for name in self._trial_ids() if name not in keep):
+            if [entry.name for entry in path.iterdir()] == [PLAN]:
                 shutil.rmtree(path)
 
     def record_data(self, fingerprint: str, description: dict[str, Any]) -> None:

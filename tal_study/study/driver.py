@@ -99,18 +99,18 @@ class Driver:
 
     def _plan(self) -> Plan:
         trials = list(self.schedule.trials.values())
-        done = sum(self.queue.stored(trial.id).status in ENDED for trial in trials)
+        new = [trial for trial in trials if self.queue.stored(trial.id).status not in ENDED]
         resources = f"{self.allotment} per trial, {self.slots} at once"
         if self.schedule.in_flight:
             resources += f", {self.schedule.in_flight} candidates in flight"
         return Plan(
             study=self.study.name,
             folder=self.folder.path,
-            new=len(trials) - done,
-            done=done,
+            new=len(new),
+            done=len(trials) - len(new),
             to_come=self.schedule.to_come,
             tasks=describe_tasks(self.planner, trials),
             resources=resources,
-            oscillating=oscillating_cells(self.planner, trials),
+            oscillating=oscillating_cells(self.planner, new),
             notes=self.planner.notes(),
         )

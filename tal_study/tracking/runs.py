@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+import shutil
 import time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from tal_study.files import read_json
@@ -61,9 +63,11 @@ class RunWriter:
             if run.info.status != _STATUS[state]:
                 self.client.update_run(run_id, _STATUS[state])
             return
-        for path in (trial.path / name for name in _ARTIFACTS):
-            if path.exists():
-                self.client.log_artifact(run_id, str(path))
+        with TemporaryDirectory() as gathered:  # each call looks the run up again
+            for path in (trial.path / name for name in _ARTIFACTS):
+                if path.exists():
+                    shutil.copy(path, gathered)
+            self.client.log_artifacts(run_id, gathered)
         self.client.set_terminated(run_id, _STATUS[state], _ms(trial.result.get("ended", time.time())))
 
     def write_report(self, report: Path) -> None:

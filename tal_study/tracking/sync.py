@@ -25,6 +25,10 @@ def writer_lock(folder: StudyFolder) -> Path:
     return folder.path / ".synced" / "lock"
 
 
+def _version(path: Path) -> int | None:
+    return path.stat().st_mtime_ns if path.exists() else None
+
+
 class Tracker:
     """The ledger remembers in which state each trial was last sent. Losing it costs time, and nothing else."""
 
@@ -38,14 +42,24 @@ class Tracker:
 
     def finish(self, trials: list[StoredTrial]) -> None:
         """Send whatever is missing, and the report."""
+        page = self.folder.path / "report" / "index.html"
+        marker = writer_lock(self.folder).with_name("embedded.json")
+        # Importing MLflow takes longer than all else in a run that has nothing to do.
+        if self.uri is None and read_json(marker) == self._embedded_stamp(trials, page):
+            return
         with self._attempt():
             writer = self._send(trials)
-            page = self.folder.path / "report" / "index.html"
-            if page.exists() and self.sent.get("summary") != (version := str(page.stat().st_mtime_ns)):
+            if page.exists() and self.sent.get("summary") != str(_version(page)):
                 writer.write_report(page.parent)
-                self.sent["summary"] = version
+                self.sent["summary"] = str(_version(page))
+            if self.uri is None and not any(state.startswith("running") for state in self.sent.values()):
+                write_json(marker, self._embedded_stamp(trials, page))
         if self.failed_at is not None:
             self.warn("MLflow is behind the study folder. Run the same command again to bring it up to date.")
+
+    def _embedded_stamp(self, trials: list[StoredTrial], page: Path) -> str:
+        states = [(trial.id, trial.result.get("ended") or _version(trial.path / EPOCHS)) for trial in trials]
+        return digest([states, _version(page), _version(self.folder.path / "mlflow.db"), str(self.folder.path)])
 
     @contextmanager
     def following(self, changing: Callable[[], Iterable[str]]) -> Iterator[None]:
@@ -126,7 +140,7 @@ class Tracker:
             state = "running" if trial.running and not self.stopping else "interrupted"
             if state == "interrupted" and self.folder.trial(trial.id).status != "pending":
                 return self._send_one(writer, self.folder.trial(trial.id))  # it ended between the two looks
-            detail = (trial.path / EPOCHS).exists() and (trial.path / EPOCHS).stat().st_size
+            detail = _version(trial.path / EPOCHS)
         if self.sent.get(trial.id) != f"{state} {detail}":
             writer.write_trial(trial, state)
             self.sent[trial.id] = f"{state} {detail}"
