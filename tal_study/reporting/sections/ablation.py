@@ -120,5 +120,6 @@ def _draw_heat_maps(panel: Panel, figure: Any) -> None:
 def _annotation(cell: Cell, metric: str, mark: str) -> str:
     gain = cell.gain(metric)
     second = " ".join(filter(None, [f"({number(gain.mean, True)})" * bool(gain.n), mark]))
-    third = cell.shortfall.replace(", ", "\n", 1) if not cell.done else cell.shortfall
+    # There is room for the count and the gravest cause; the table has the rest.
+    third = "\n".join(part for part in cell.shortfall.split(", ")[:2] if "pending" not in part)
     return "\n".join(filter(None, [spread(cell.estimate(metric)) * bool(cell.done), second, third]))

@@ -1,5 +1,6 @@
 """The paper's findings, on these runs: who is favoured, who gains, what the features look like, what it costs."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -98,7 +99,10 @@ def _project(features: np.ndarray, umap: bool) -> np.ndarray:
         from umap import UMAP
     except ImportError:
         raise InputError('--umap needs the umap extra: pip install ".[umap]"') from None
-    return UMAP(n_neighbors=min(15, len(features) - 1), init="pca", random_state=0, n_jobs=1).fit_transform(features)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        return UMAP(n_neighbors=min(15, len(features) - 1), init="pca", random_state=0, n_jobs=1).fit_transform(
+            features
+        )
 
 
 def _draw_features(context: Context, sheet: list[Recipe], figure: Any) -> None:
