@@ -62,6 +62,7 @@ def test_a_request_that_no_node_can_meet_is_refused_promptly(cluster):
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_a_worker_that_cannot_see_the_study_folder_or_the_data_is_named(cluster, tmp_path):
     images.split_folders(tmp_path / "photos", list("abcd"))
     run = shlex.join([*COMMAND, "run", str(write_study()), "device=cpu", "--address", cluster[0]])

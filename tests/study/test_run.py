@@ -62,6 +62,7 @@ def test_a_grid_runs_extends_and_is_recorded_everywhere(capsys):
     assert (outcome.folder / "report" / "index.html").stat().st_mtime_ns == written
 
 
+@pytest.mark.slow
 def test_bad_trials_spare_the_others_and_only_the_failed_ones_run_again(tmp_path):
     (tmp_path / "trigger").touch()
     fault = {"loss": "faulty:Fault", "fault.trigger": str(tmp_path / "trigger")}
@@ -87,7 +88,9 @@ def listening_addresses(processes):
     return addresses
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=lambda stop: stop.name)
+@pytest.mark.parametrize(
+    "stop", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)], ids=lambda stop: stop.name
+)
 def test_a_running_study_is_private_exclusive_visible_and_stops_cleanly(tmp_path, stop, capsys):
     (tmp_path / "trigger").touch()
     fault = {"loss": "faulty:Fault", "fault.kind": "wait", "fault.trigger": str(tmp_path / "trigger")}

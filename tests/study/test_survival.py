@@ -36,7 +36,9 @@ def finished_tasks(folder):
 
 
 @pytest.mark.parametrize(
-    ("entries", "extension"), [(GRID, "seeds=[0,1,2]"), (TPE, f"search.candidates={13 + KILLS}")], ids=["grid", "tpe"]
+    ("entries", "extension"),
+    [(GRID, "seeds=[0,1,2]"), pytest.param(TPE, f"search.candidates={13 + KILLS}", marks=pytest.mark.slow)],
+    ids=["grid", "tpe"],
 )
 def test_killed_and_extended_it_ends_as_an_unbroken_study_does(entries, extension):
     study, chance = write_study(controls=["ce"], **entries), random.Random(0)
@@ -70,6 +72,7 @@ def test_killed_and_extended_it_ends_as_an_unbroken_study_does(entries, extensio
         assert sorted(m.step for m in client.get_metric_history(run.info.run_id, "loss/main")) == [1, 2, 3, 4, 5, 6]
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_study_with_its_cause_and_a_rerun_finishes_it():
     study = write_study(seeds=list(range(12)))
     script = (
