@@ -37,7 +37,7 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
         "data.name": "digits",
         "tasks": 5,
         "image_size": 8,
-        "epochs": 20,
+        "epochs": 12,
         "memory.per_class": 5,
     },
     "cifar100-small": {**_CIFAR, **_SHORT_SCHEDULE, "data.classes": 25, "tasks": 5, "epochs": 10},

@@ -46,7 +46,7 @@ class Search(Schedule):
     def start(self, slots: int) -> None:
         self._saved = read_json(self.path, {})
         self.proposals: list[Point] = list(self._saved.get("proposals", []))
-        default = math.ceil(_HEADROOM * slots / len(self.options.seeds))
+        default = max(min(slots, 2), math.ceil(_HEADROOM * slots / len(self.options.seeds)))
         self.in_flight = self.options.in_flight or self._saved.get("in_flight", default)
 
     def _probe(self) -> list[Trial]:
