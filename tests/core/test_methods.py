@@ -92,14 +92,24 @@ GROWING = [464_154, 466_799, 470_009, 528_319]
         ("foster", {}, [464_154, 931_538, 934_128, 952_258], [464_154, 467_384, 469_324, 482_904]),
         ("tagfex", {}, [1_026_602, 1_518_297, 1_985_011, 5_287_849], [1_026_602, 1_054_793, 1_058_003, 1_116_313]),
         ("icarl", RESNET18, *[[11_173_962, 11_179_092, 11_184_222, 11_220_132]] * 2),
-        ("der", RESNET18, [11_173_962, 22_363_807, 33_558_249], [11_173_962, 11_194_975, 11_220_585]),
-        ("tagfex", RESNET18, [25_491_594, 38_261_993, 49_456_435], [25_491_594, 27_093_161, 27_118_771]),
+        (
+            "der",
+            RESNET18,
+            [11_173_962, 22_363_807, 33_558_249, 112_206_063],
+            [11_173_962, 11_194_975, 11_220_585, 11_686_575],
+        ),
+        (
+            "tagfex",
+            RESNET18,
+            [25_491_594, 38_261_993, 49_456_435, 128_104_249],
+            [25_491_594, 27_093_161, 27_118_771, 27_584_761],
+        ),
     ],
 )
 def test_parameter_counts_equal_the_references_in_tasks_1_2_3_and_10(method, extra, totals, trainable):
     trial, _, planner = planned({"protocol": "digits", "backbone": "resnet32", "method": method, **extra})
     network, counted = make_method(planner.schema, trial.settings), []
-    for index in range(10 if len(totals) == 4 else 3):
+    for index in range(10):
         phases = network.phases(Task(index, 10 * index, 10 * index + 10, (20,) * (10 * index + 10)))
         trains = next(phases).trains
         # While FOSTER boosts, its student is the same network as its frozen half.
