@@ -5,7 +5,6 @@ import os
 import sys
 import time
 import warnings
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
@@ -16,72 +15,47 @@ from PIL import UnidentifiedImageError
 
 from tal_study.data.decode import decode
 from tal_study.data.listing import Content, Listing
+from tal_study.data.splits import leak_notes, mark_test_images
 from tal_study.errors import InputError
 from tal_study.files import digest, write_json
 from tal_study.machine import available_cpus
 
-TEST_SHARE = 0.2
 _CHUNK = 64
 _SMALL_SIDE = 32
 
 
-def held_out(count: int, share: float, seed: int) -> np.ndarray:
-    """Which of a class's `count` images to hold out: at least one, and never all."""
-    chosen = np.zeros(count, bool)
-    chosen[np.random.RandomState(seed).permutation(count)[: min(max(1, round(count * share)), count - 1)]] = True
-    return chosen
-
-
-def build(listing: Listing, folder: Path, side: int, camera_photos: bool) -> None:
-    parts = [part for part in (listing.train, listing.test) if part]
-    names = [name for part in parts for name in part.names]
+def build(listing: Listing, folder: Path, side: int, own_photos: bool) -> None:
+    names = [name for part in listing.parts for name in part.names]
     class_index = {name: index for index, name in enumerate(listing.classes)}
-    labels = np.array([class_index.get(label, -1) for part in parts for label in part.labels])
-    is_test = np.arange(len(labels)) >= len(listing.train.labels)
-    if listing.test is None:
-        members = defaultdict(list)
-        for position, label in enumerate(labels.tolist()):
-            members[label].append(position)
-        for label in range(len(listing.classes)):
-            is_test[members[label]] = held_out(len(members[label]), TEST_SHARE, seed=label)
-    _check_classes(listing, labels, is_test)
+    labels = np.array([class_index.get(label, -1) for part in listing.parts for label in part.labels])
+    is_test = mark_test_images(listing, labels)
 
     train, test = np.flatnonzero((labels >= 0) & ~is_test), np.flatnonzero((labels >= 0) & is_test)
     positions = np.concatenate([train, test])
     row_of = {position: row for row, position in enumerate(positions.tolist())}
-    contents = enumerate(chain.from_iterable(part.contents() for part in parts))
+    contents = enumerate(chain.from_iterable(part.contents() for part in listing.parts))
     jobs = ((row_of[position], names[position], content) for position, content in contents if position in row_of)
-    hashes = _decode_all(jobs, len(positions), folder / "images.u8", side, camera_photos)
+    hashes = _decode_all(jobs, len(positions), folder / "images.u8", side, own_photos)
 
     np.save(folder / "labels.npy", labels[positions])
     classes = [listing.renamed.get(name, name) for name in listing.classes]
     pixels = hashlib.sha256(b"".join(hashes)).hexdigest()
+    test_names = [names[position] for position in test]
+    # Benchmarks have known copies, and are used as they are published.
+    leaks = leak_notes(hashes, len(train), test_names) if own_photos else []
     meta = {
         "fingerprint": digest([pixels, labels[positions].tolist(), len(train), classes]),
         "classes": classes,
         "side": side,
         "train_count": len(train),
-        "held_out": [] if listing.test else [names[position] for position in test],
-        "notes": listing.notes,
+        "held_out": [] if listing.test else test_names,
+        "notes": listing.notes + leaks,
     }
     write_json(folder / "meta.json", meta)
 
 
-def _check_classes(listing: Listing, labels: np.ndarray, is_test: np.ndarray) -> None:
-    if listing.test:
-        if unknown := set(listing.test.labels) - set(listing.train.labels):
-            raise InputError(f"these test classes have no training image: {', '.join(sorted(unknown)[:20])}")
-        paths = set(listing.train.files)
-        if shared := [path for path in listing.test.files if path in paths]:
-            raise InputError(f"{len(shared)} images are listed for both training and test, such as {shared[0]}")
-    tested = Counter(labels[is_test].tolist())
-    if untested := [name for label, name in enumerate(listing.classes) if not tested[label]]:
-        cause = "have no test image" if listing.test else "have one image, and need two to hold one out"
-        raise InputError(f"these classes {cause}: {', '.join(untested[:20])}")
-
-
 def _decode_all(
-    jobs: Iterator[tuple[int, str, Content]], count: int, target: Path, side: int, camera_photos: bool
+    jobs: Iterator[tuple[int, str, Content]], count: int, target: Path, side: int, own_photos: bool
 ) -> list[bytes]:
     hashes = [b""] * count
     unreadable = []
@@ -89,7 +63,7 @@ def _decode_all(
     def store(chunk: list[tuple[int, str, Content]]) -> int:
         for row, name, content in chunk:
             try:
-                pixels, hashes[row] = decode(content, side, camera_photos)
+                pixels, hashes[row] = decode(content, side, own_photos)
             except UnidentifiedImageError:
                 unreadable.append(f"{name}: not an image that Pillow can read")
             except Exception as error:  # Pillow's decoders raise many kinds

@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+from tal_study import __version__
 from tal_study.data.build import build
 from tal_study.data.dataset import Dataset
 from tal_study.data.listing import Listing
@@ -65,8 +66,9 @@ def reopen(config: RunConfig, fingerprint: str) -> Dataset:
 
 
 def _stamp(listing: Listing) -> str:
-    parts = [part for part in (listing.train, listing.test) if part]
-    return digest([listing.classes, [(part.labels, [_version(path) for path in part.files]) for part in parts]])
+    """Includes the release, since a new one may read or split the same files in another way."""
+    files = [(part.labels, [_version(path) for path in part.files]) for part in listing.parts]
+    return digest([__version__, listing.classes, files])
 
 
 def _version(path: Path) -> tuple[object, ...]:
@@ -82,7 +84,7 @@ def _rebuild(listing: Listing, folder: Path, config: RunConfig) -> None:
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     try:
-        build(listing, partial, config.stored_size, camera_photos=config.data_name == "images")
+        build(listing, partial, config.stored_size, own_photos=config.data_name == "images")
         outdated = list(folder.parent.glob("data-*"))
         partial.rename(folder)
         for old in outdated:

@@ -47,7 +47,7 @@ def _part(path: Path) -> Part:
 
 
 def download(root: Path) -> Path:
-    """Fetch and unpack the archive elsewhere, so that a failure leaves nothing under `root`."""
+    """The folder appears under `root` whole or not at all, however many processes ask for it."""
     from torchvision.datasets import CIFAR100
 
     previous_timeout = socket.getdefaulttimeout()
@@ -56,7 +56,12 @@ def download(root: Path) -> Path:
         with TemporaryDirectory() as scratch:
             CIFAR100(scratch, download=True)
             root.mkdir(parents=True, exist_ok=True)
-            return Path(shutil.move(Path(scratch, FOLDER), root / FOLDER))
+            # A move between file systems is a copy, which a kill could cut short.
+            with TemporaryDirectory(prefix=".partial-", dir=root) as beside:
+                moved = Path(shutil.move(Path(scratch, FOLDER), beside))
+                if not (root / FOLDER / "train").exists():
+                    moved.rename(root / FOLDER)
+        return root / FOLDER
     except (OSError, RuntimeError) as error:
         raise InputError(
             f"data.root: no CIFAR-100 in {root}, and the download failed ({error}). Unpack {CIFAR100.url} "

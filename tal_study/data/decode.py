@@ -11,16 +11,22 @@ from PIL import Image, ImageOps
 from tal_study.data.listing import Content
 
 
+def source_bytes(content: Content) -> bytes:
+    if isinstance(content, np.ndarray):
+        return content.tobytes()
+    return content.read_bytes() if isinstance(content, Path) else content
+
+
 def decode(content: Content, side: int, camera_photo: bool) -> tuple[np.ndarray, bytes]:
     """The image with its short side resized to `side` and its centre kept, and a hash of its source.
 
     A `camera_photo` is turned upright and decoded at reduced size. Benchmark images are not, as in torchvision.
     """
+    source = source_bytes(content)
     image: Image.Image
     if isinstance(content, np.ndarray):
-        source, image = content.tobytes(), Image.fromarray(content)
+        image = Image.fromarray(content)
     else:
-        source = content.read_bytes() if isinstance(content, Path) else content
         image = Image.open(io.BytesIO(source))
         if camera_photo:
             image.draft("RGB", (2 * side, 2 * side))

@@ -1,11 +1,10 @@
 """Images in class folders, with or without split folders above them."""
 
-import os
 import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
-from tal_study.data.listing import TEST_NAMES, Listing, Part, in_label_order, visible
+from tal_study.data.listing import TEST_NAMES, Listing, Part, in_label_order, is_workspace, subfolders, visible
 from tal_study.errors import InputError
 
 # HEIC is listed although Pillow cannot read it, so that such photos are named and not silently left out.
@@ -17,7 +16,7 @@ IMAGE_SUFFIXES = (
 
 def find_folders(root: Path, preferred: Collection[str] = ()) -> Listing | None:
     """If every `preferred` class has a folder, the other folders are not even scanned."""
-    splits = {path.name.lower(): path for path in visible(root) if path.is_dir()}
+    splits = {path.name.lower(): path for path in subfolders(root)}
     # A `train` folder with images of its own, and no test folder beside it, is a class.
     tests = [splits[name] for name in TEST_NAMES if name in splits]
     if "train" not in splits or not (tests or _class_folders(splits["train"])):
@@ -34,7 +33,7 @@ def find_folders(root: Path, preferred: Collection[str] = ()) -> Listing | None:
 
 def _class_folders(split: Path) -> dict[str, Path]:
     # macOS stores accented names decomposed.
-    return {unicodedata.normalize("NFC", path.name): path for path in visible(split) if path.is_dir()}
+    return {unicodedata.normalize("NFC", path.name): path for path in subfolders(split)}
 
 
 def _scan(split: Path, preferred: Collection[str]) -> Part:
@@ -44,11 +43,15 @@ def _scan(split: Path, preferred: Collection[str]) -> Part:
     return Part.of_files([(path, name) for name, folder in folders.items() for path in _images(folder)])
 
 
-def _images(folder: Path) -> list[Path]:
+def _images(folder: Path, entered: tuple[Path, ...] = ()) -> list[Path]:
+    """All images below `folder`. A link back to where the walk has been is not followed."""
+    real = folder.resolve()
+    if any(earlier.is_relative_to(real) for earlier in entered):
+        return []
     found = []
     for path in visible(folder):
         if path.name.lower().endswith(IMAGE_SUFFIXES):
             found.append(path)
-        elif path.is_dir() and not os.path.realpath(folder).startswith(os.path.realpath(path)):
-            found += _images(path)
+        elif path.is_dir() and not is_workspace(path):
+            found += _images(path, (*entered, real))
     return found

@@ -8,6 +8,7 @@ import numpy as np
 
 Content = Path | bytes | np.ndarray
 TEST_NAMES = ("test", "val", "validation", "valid", "eval")
+_CLUTTER = (".", "__MACOSX", "__pycache__", "@eaDir")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,10 @@ class Listing:
     notes: list[str] = field(default_factory=list)
     renamed: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def parts(self) -> list[Part]:
+        return [self.train, self.test] if self.test else [self.train]
+
 
 def in_label_order(names: Iterable[str]) -> list[str]:
     """Class names sorted as torchvision sorts them, except that numbers go by value."""
@@ -48,6 +53,19 @@ def in_label_order(names: Iterable[str]) -> list[str]:
 
 
 def visible(folder: Path) -> list[Path]:
-    """The entries of a folder by name, without hidden ones and what archivers leave behind."""
-    entries = (path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX", "@eaDir")))
+    """The entries of a folder by name, without hidden ones and what archivers and Python leave behind."""
+    entries = (path for path in folder.iterdir() if not path.name.startswith(_CLUTTER))
     return sorted(entries, key=lambda path: path.name)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """The folders in `folder` that may hold data."""
+    return [path for path in visible(folder) if path.is_dir() and not is_workspace(path)]
+
+
+def is_workspace(folder: Path) -> bool:
+    """Studies, reports and virtual environments hold pictures too, and people keep them beside their photos."""
+    if folder.name == "runs" and any(folder.glob("*/study.json")):
+        return True
+    is_study = (folder / "study.json").exists() and (folder / "trials").is_dir()
+    return is_study or (folder / "lambda_r.csv").exists() or (folder / "pyvenv.cfg").exists()

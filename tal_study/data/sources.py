@@ -8,7 +8,7 @@ import numpy as np
 from tal_study.data import cifar
 from tal_study.data.dataset import Dataset
 from tal_study.data.folders import find_folders
-from tal_study.data.listing import Listing, Part, in_label_order, visible
+from tal_study.data.listing import Listing, Part, in_label_order, subfolders, visible
 from tal_study.data.lists import find_food_lists, find_lists
 from tal_study.data.parquet import find_parquet
 from tal_study.errors import InputError
@@ -67,7 +67,7 @@ def list_images(name: str, root: Path) -> Listing:
 def _search(name: str, root: Path) -> Listing | None:
     if not root.is_dir():
         return None
-    children = {"".join(filter(str.isalnum, p.name.lower())): p for p in visible(root) if p.is_dir()}
+    children = {"".join(filter(str.isalnum, p.name.lower())): p for p in subfolders(root)}
     named = [children[folder] for folder in _FOLDER_NAMES[name] if folder in children]
     # An unpacked archive often holds nothing but the data set's folder.
     only_child = list(children.values()) if len(children) == 1 else []

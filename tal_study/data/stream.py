@@ -5,8 +5,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from tal_study.data.build import held_out
 from tal_study.data.dataset import Dataset
+from tal_study.data.splits import held_out
 from tal_study.errors import InputError
 from tal_study.settings.config import RunConfig
 

@@ -1,6 +1,11 @@
+import hashlib
 import os
 import pickle
+import shutil
+import threading
 import urllib.request
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +58,29 @@ def test_absent_cifar_offline_says_what_to_put_where(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"no CIFAR-100 in .*empty.*cifar-100-python\.tar\.gz"):
         load("empty", "cifar100")
     assert not (tmp_path / "empty").exists()
+
+
+def test_absent_cifar_is_downloaded_through_torchvision_once(tmp_path, monkeypatch):
+    from torchvision.datasets import CIFAR100
+
+    def md5(path):
+        return hashlib.md5(Path(path).read_bytes()).hexdigest()
+
+    served = tmp_path / "served" / "cifar-100-python"
+    for split, first in (("train", 0), ("test", 1000)):
+        images.cifar_pickle(served / split, images.labelled(CIFAR, 1, first, side=32), CIFAR)
+        monkeypatch.setattr(CIFAR100, f"{split}_list", [[split, md5(served / split)]])
+    (served / "meta").write_bytes(pickle.dumps({"fine_label_names": CIFAR}))
+    monkeypatch.setitem(CIFAR100.meta, "md5", md5(served / "meta"))
+    monkeypatch.setattr(CIFAR100, "tgz_md5", md5(shutil.make_archive(served, "gztar", served.parent, served.name)))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=served.parent)) as server:
+        monkeypatch.setattr(CIFAR100, "url", f"http://127.0.0.1:{server.server_port}/{CIFAR100.filename}")
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        downloaded = contents(load("new/data", "cifar100", 32))
+        server.shutdown()
+    assert downloaded == contents(load(served, "cifar100", 32)) == contents(load("new/data", "cifar100", 32))
+    assert [path.name for path in Path("new/data").iterdir()] == ["cifar-100-python"]
 
 
 def test_a_cifar_pickle_cannot_run_code(tmp_path):
@@ -147,6 +175,44 @@ def test_an_ambiguous_list_is_refused_with_its_cause(tmp_path, second_line, mess
     Path("train.txt").write_text(f"a.png cat\n{second_line}\n")
     with pytest.raises(InputError, match=message):
         load(tmp_path)
+
+
+def test_copies_of_a_photo_are_never_split_between_training_and_test(tmp_path):
+    for path in images.class_folders(tmp_path / "photos", PETS, 10):
+        shutil.copy(path, path.with_name(f"Copy of {path.name}"))
+    dataset = load("photos")
+    pixels = [image.tobytes() for image in dataset.read(np.arange(60))]
+    assert dataset.test_count == 12
+    assert not set(pixels[: dataset.train_count]) & set(pixels[dataset.train_count :])
+
+
+def test_copies_across_the_users_own_split_are_pointed_out(tmp_path):
+    photos = images.split_folders(tmp_path / "photos", PETS)
+    assert load(photos).notes == []
+    shutil.copy(photos / "train/cat/0000.png", photos / "test/cat/again.png")
+    (note,) = load(photos).notes
+    assert "exact copies of training images: 1" in note and "again.png" in note
+
+
+@pytest.mark.parametrize("photos", [".", "photos"])
+def test_what_a_study_writes_beside_the_photos_does_not_become_a_class(photos):
+    images.class_folders(Path(photos), PETS)
+    settings = TINY_IMAGES | {"data.root": "."}
+    first = tal_study.train(settings, "runs/mine", quiet=True)
+    for report in ("runs/mine/report", "figures"):
+        tal_study.report("runs/mine", out=report, sections=("tasks",), quiet=True)
+    images.class_folders(Path("venv"), ["matplotlib"])
+    Path("venv/pyvenv.cfg").touch()
+    assert planned(settings)[0].id == first.id
+
+
+def test_linked_folders_are_followed_but_never_in_a_circle(tmp_path):
+    images.class_folders(tmp_path / "photos", ["cats", "dogs"], 4)
+    images.class_folders(tmp_path / "more", ["a"], 3, first=50)
+    Path("photos/cats/more").symlink_to(tmp_path / "more/a")
+    Path("more/a/back").symlink_to(tmp_path / "photos/cats")
+    Path("photos/dogs/all").symlink_to(tmp_path / "photos")
+    assert np.bincount(load("photos").labels).tolist() == [7, 4]
 
 
 def test_an_image_in_both_splits_is_refused(tmp_path):
