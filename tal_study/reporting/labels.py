@@ -45,7 +45,3 @@ def spread(estimate: Estimate) -> str:
 
 def interval(estimate: Estimate) -> str:
     return f"[{number(estimate.low, True)}, {number(estimate.high, True)}]" if estimate.n > 1 else MISSING
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -7,8 +7,7 @@ from statistics import fmean
 
 from tal_study.store.study import StudyFolder
 from tal_study.store.trial import ENDED, StoredTrial
-
-_LISTED = 20
+from tal_study.wording import capped
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,7 @@ class Status:
         if not self.complete and self.seconds_left is not None:
             pace = "" if self.running else " on one worker; nothing is running, so rerun the study to go on"
             lines.append(f"Time left: about {duration(self.seconds_left)}{pace}")
-        more = [f"... and {len(self.details) - _LISTED} more"] * (len(self.details) > _LISTED)
-        return "\n".join(lines + [f"  {line}" for line in self.details[:_LISTED] + more])
+        return "\n".join(lines + [f"  {line}" for line in capped(self.details)])
 
 
 def duration(seconds: float) -> str:

@@ -20,6 +20,7 @@ from tal_study.tracking.sync import tracking
 from tal_study.trials.planner import Planner, Trial
 from tal_study.trials.plugins import BASES
 from tal_study.trials.schema import Overrides
+from tal_study.wording import counted
 
 
 class Driver:
@@ -102,7 +103,7 @@ class Driver:
         new = [trial for trial in trials if self.queue.stored(trial.id).status not in ENDED]
         resources = f"{self.allotment} per trial, {self.slots} at once"
         if self.schedule.in_flight:
-            resources += f", {self.schedule.in_flight} candidates in flight"
+            resources += f", {counted(self.schedule.in_flight, 'candidate')} in flight"
         return Plan(
             study=self.study.name,
             folder=self.folder.path,

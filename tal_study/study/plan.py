@@ -9,8 +9,7 @@ from tal_study.data.stream import Task, TaskStream
 from tal_study.store.trial import loss_name
 from tal_study.study.oscillation import oscillates
 from tal_study.trials.planner import Planner, Trial
-
-_LISTED = 12
+from tal_study.wording import capped
 
 
 @dataclass(frozen=True)
@@ -28,15 +27,11 @@ class Plan:
     def __str__(self) -> str:
         later = f", and about {self.to_come} more as the search goes on" * bool(self.to_come)
         lines = [f"Study {self.study} in {self.folder}", f"Trials: {self.new} new, {self.done} already done{later}"]
-        lines += [*_capped(self.tasks), *[f"Resources: {self.resources}"] * bool(self.resources), *self.notes]
+        lines += [*capped(self.tasks), f"Resources: {self.resources}", *self.notes]
         if self.oscillating:
             lines.append("The update rule oscillates, sending Q below 0, in these cells. They run as asked.")
-            lines += [f"  {cell}" for cell in _capped(self.oscillating)]
+            lines += [f"  {cell}" for cell in capped(self.oscillating)]
         return "\n".join(lines)
-
-
-def _capped(lines: list[str]) -> list[str]:
-    return lines[:_LISTED] + [f"... and {len(lines) - _LISTED} more"] * (len(lines) > _LISTED)
 
 
 def describe_tasks(planner: Planner, trials: list[Trial]) -> list[str]:

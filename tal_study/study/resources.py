@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tal_study.errors import InputError
 from tal_study.machine import available_cpus
 from tal_study.study.spec import Study
+from tal_study.wording import counted
 
 # One core launches kernels, and the other compiles and loads each task's images.
 _CPUS_BESIDE_A_GPU = 2
@@ -33,7 +34,8 @@ class Allotment:
         return sum(map(self.slots_on, nodes))
 
     def __str__(self) -> str:
-        return f"{self.cpus} CPU{'s' * (self.cpus > 1)}" + f" and {self.gpus:g} GPU" * bool(self.gpus)
+        cpus = counted(self.cpus, "CPU")
+        return f"{cpus} and {self.gpus:g} GPU" if self.gpus else cpus
 
 
 def this_machine() -> Node:

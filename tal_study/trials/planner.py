@@ -17,6 +17,7 @@ from tal_study.settings.protocols import PAPER_PROTOCOLS
 from tal_study.store.study import StudyFolder
 from tal_study.trials.plugins import BASES
 from tal_study.trials.schema import MEMORY_KEYS, Schema
+from tal_study.wording import capped
 
 # Raise this when a change to the code changes what given settings compute, so old and new are never pooled.
 RECIPE_VERSION = 1
@@ -58,6 +59,8 @@ class Planner:
         self._streams: dict[tuple[Any, ...], TaskStream] = {}
         self._paper: dict[str, str | None] = {}
         self._built: set[str] = set()
+        self._given_keys: set[str] = set()
+        self._used_keys: set[str] = set()
 
     def stream(self, settings: Mapping[str, Any]) -> TaskStream:
         key = (
@@ -73,6 +76,8 @@ class Planner:
 
     def trial(self, given: Mapping[str, Any]) -> Trial:
         complete = self.schema.complete(given)
+        self._given_keys.update(given)
+        self._used_keys.update(complete)
         self._try_building(complete)
         stream = self.stream(complete)
         dataset = stream.dataset
@@ -116,13 +121,17 @@ class Planner:
         return [Trial(first.plan | changes, first.placement) for changes in reseeded]
 
     def notes(self) -> list[str]:
-        """What a user should know about the data before trusting results on it."""
+        """What a user should know before trusting the results."""
         notes = []
+        if idle := sorted(self._given_keys - self._used_keys):
+            notes.append(f"No effect, since no trial has that method, loss or backbone: {', '.join(idle)}")
         for (name, *_), dataset in self.datasets.items():
+            if name == "images":
+                notes.append(f"Classes: {', '.join(capped(dataset.classes))}")
             notes += dataset.notes
             if dataset.held_out and name != "digits":
                 notes.append(f"The data has no test split, so {dataset.test_count} images are held out as one.")
-        return notes
+        return list(dict.fromkeys(notes))
 
     def record_data(self, folder: StudyFolder) -> None:
         for dataset in self.datasets.values():
