@@ -23,7 +23,7 @@ spec:
                 claimName: tal-study
           containers:
             - name: head
-              image: &image tal-study:0.1.0
+              image: &image tal-study:0.2.0
               env: &env
                 - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
                 - {name: RAY_USAGE_STATS_REPORT_URL, value: disabled}

@@ -3,13 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from tal_study.api import catalog, load, plan, report, run, status, train, ui
     from tal_study.core.backbones import Backbone
     from tal_study.core.criteria import Criterion
-    from tal_study.core.layers import Frozen, distillation, grow_head
+    from tal_study.core.frozen import Frozen
+    from tal_study.core.layers import distillation, grow_head
     from tal_study.core.method import Method, Phase, SingleNetwork
     from tal_study.core.tal import TemporalAdjustedLoss
     from tal_study.data.stream import Task
@@ -43,11 +44,12 @@ __all__ = [
 _HOMES = {
     "Backbone": "core.backbones",
     "Criterion": "core.criteria",
+    "Frozen": "core.frozen",
     "TemporalAdjustedLoss": "core.tal",
     "Task": "data.stream",
     "InputError": "errors",
     "setting": "settings.fields",
-    **dict.fromkeys(("Frozen", "distillation", "grow_head"), "core.layers"),
+    **dict.fromkeys(("distillation", "grow_head"), "core.layers"),
     **dict.fromkeys(("Method", "Phase", "SingleNetwork"), "core.method"),
 }
 

@@ -1,5 +1,6 @@
 """Run a step compiled and as a CUDA graph, where each proves that it works, and plainly where not."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
@@ -7,13 +8,12 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from tal_study.core.execution import ROUNDING
 from tal_study.core.step import Step
 from tal_study.settings.config import RunConfig
 
 Replay = Callable[[], None]
 WARM_UP_STEPS = 3  # real steps, in which cuDNN picks its kernels and the compiler runs
-# Of the step's own change to a tensor. Kernels that add atomically do not repeat bit for bit.
-_TOLERANCE = {"fp32": 0.01, "bf16": 0.05}
 
 
 @cache
@@ -22,6 +22,7 @@ def _capture_stream(device: int) -> torch.cuda.Stream:
 
 
 def capture_cuda_graph(work: Callable[[], None]) -> Replay:
+    gc.collect()  # freeing an earlier phase's graph during this capture would break it
     graph = torch.cuda.CUDAGraph()
     # The outer context puts the current stream back even when ending a broken capture raises.
     stream = _capture_stream(torch.cuda.current_device())
@@ -128,7 +129,7 @@ class AcceleratedStep:
             self.acceleration.fallbacks.append(f"no CUDA graph from phase '{self.step.phase.name}' on: {problem}")
 
     def _agrees(self, before: Snapshot, replayed: Snapshot) -> bool:
-        tolerance = _TOLERANCE[self.step.config.precision]
+        tolerance = ROUNDING[self.step.config.precision]  # of the step's own change to a tensor
         verdicts = []
         for tensors in zip(before.tensors, replayed.tensors, self.step.state(), strict=True):
             start, replay, eager = (tensor.double() for tensor in tensors)

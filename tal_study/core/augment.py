@@ -60,8 +60,12 @@ class Crop(nn.Module):
 class Flip(nn.Module):
     draws = 1
 
+    @staticmethod
+    def applies(draws: Tensor) -> Tensor:
+        return draws < 0.5
+
     def forward(self, images: Tensor, draws: Tensor) -> Tensor:
-        return torch.where(draws[..., None, None] < 0.5, images.flip(2), images)
+        return torch.where(self.applies(draws)[..., None, None], images.flip(2), images)
 
 
 class Brightness(nn.Module):

@@ -12,6 +12,8 @@ from tal_study.settings.config import Precision
 
 _mode: ContextVar[tuple[Precision, bool]] = ContextVar("mode", default=("fp32", False))
 _BRANCH_STREAMS = 8
+# The relative gap that two ways of computing the same thing may leave. GPU kernels do not repeat bit for bit.
+ROUNDING = {"fp32": 0.01, "bf16": 0.05}
 
 
 @contextmanager

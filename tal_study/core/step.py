@@ -6,6 +6,7 @@ from torch.optim.sgd import sgd
 
 from tal_study.core.augment import Pipeline
 from tal_study.core.execution import executing
+from tal_study.core.frozen import FrozenOutputs
 from tal_study.core.method import Method, Phase
 from tal_study.settings.config import RunConfig
 
@@ -33,6 +34,7 @@ class Step:
         self.parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
         self.momenta = [torch.zeros_like(parameter) for parameter in self.parameters]
         self.lr = torch.zeros((), device=images.device)
+        self.frozen_outputs = FrozenOutputs(pipeline, images, config)
         self.names: list[str] = []
         self.totals = torch.zeros(0, device=images.device)  # of each loss term, over the epoch's images
 
@@ -42,9 +44,9 @@ class Step:
         if count == 1:
             # BatchNorm refuses one value per channel. The same image twice has the same mean loss.
             rows, draws = rows.expand(2), draws.expand(2, -1, -1)
-        rows = rows.repeat(self.phase.views)
-        batch = self.pipeline(self.images.index_select(0, rows), draws.transpose(0, 1).flatten(0, 1))
-        with executing(self.config.precision, compiled):
+        rows, draws = rows.repeat(self.phase.views), draws.transpose(0, 1).flatten(0, 1)
+        batch = self.pipeline(self.images.index_select(0, rows), draws)
+        with executing(self.config.precision, compiled), self.frozen_outputs.serving(batch, rows, draws):
             terms = self.phase.loss(batch, self.labels[rows])
         values = torch.stack(list(terms.values()))
         values.sum().backward()

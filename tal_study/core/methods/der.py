@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tal_study.core.execution import run_together
-from tal_study.core.layers import Frozen, align_weights, grow_head, linear
+from tal_study.core.frozen import Frozen
+from tal_study.core.layers import align_weights, grow_head, linear
 from tal_study.core.method import Losses, Method, Phase
 from tal_study.data.stream import Task
 from tal_study.settings.fields import setting

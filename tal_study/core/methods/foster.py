@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tal_study.core.execution import run_together
-from tal_study.core.layers import TEMPERATURE, Frozen, align_weights, distillation, grow_head, linear
+from tal_study.core.frozen import Frozen
+from tal_study.core.layers import TEMPERATURE, align_weights, distillation, grow_head, linear
 from tal_study.core.method import Losses, Phase, SingleNetwork
 from tal_study.data.stream import Task
 from tal_study.settings.fields import setting

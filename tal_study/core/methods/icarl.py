@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from tal_study.core.layers import Frozen, align_weights, distillation
+from tal_study.core.frozen import Frozen
+from tal_study.core.layers import align_weights, distillation
 from tal_study.core.method import Losses, Phase, SingleNetwork
 from tal_study.data.stream import Task
 from tal_study.settings.fields import setting

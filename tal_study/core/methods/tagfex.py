@@ -9,7 +9,8 @@ from torch.nn import functional as F
 
 from tal_study.core.backbones import pool
 from tal_study.core.execution import run_together
-from tal_study.core.layers import TEMPERATURE, Frozen, linear
+from tal_study.core.frozen import Frozen
+from tal_study.core.layers import TEMPERATURE, linear
 from tal_study.core.method import Losses, Phase
 from tal_study.core.methods.der import DER
 from tal_study.data.stream import Task
