@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -111,17 +112,29 @@ def main(argv: Sequence[str] | None = None) -> int:
     if rest and (not hasattr(args, "settings") or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     args.settings = [*getattr(args, "settings", ()), *rest]
-    # Pre-emption arrives as SIGTERM, and needs the same clean stop as Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _stop_cleanly_on_signals()
+    resumable = args.action in (_run, _train)
     try:
-        return args.action(args)
+        status = args.action(args)
+        sys.stdout.flush()
+        return status
     except InputError as error:
         print(f"tal-study: {error}", file=sys.stderr)
         return BAD_INPUT
+    except BrokenPipeError:  # as under `| head`; Python would fail again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return INCOMPLETE
     except OSError as error:
-        print(f"tal-study: {error}. Finished work is kept; run the same command to go on.", file=sys.stderr)
+        advice = ". Finished work is kept; run the same command to go on." if resumable else ""
+        print(f"tal-study: {error}{advice}", file=sys.stderr)
         return INCOMPLETE
     except KeyboardInterrupt:
-        resumable = args.action in (_run, _train)
-        print("\nStopped." + " Run the same command to go on." * resumable, file=sys.stderr)
+        print("\nStopped. Run the same command to go on." if resumable else "\nStopped.", file=sys.stderr)
         return INTERRUPTED
+
+
+def _stop_cleanly_on_signals() -> None:
+    """Pre-emption and a closed terminal need the same clean stop as Ctrl-C. Under nohup, the second is ignored."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)

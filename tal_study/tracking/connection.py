@@ -5,16 +5,13 @@ from __future__ import annotations
 import logging
 import os
 import re
-import shutil
 import sqlite3
 from contextlib import closing
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
-from tal_study.files import atomic_write
 from tal_study.store.study import StudyFolder
+from tal_study.tracking.sqlite import drafting, sqlite_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -38,11 +35,7 @@ def redact(text: str, uri: str) -> str:
 
 
 def embedded_uri(folder: StudyFolder) -> str:
-    return _sqlite_uri(folder.path / "mlflow.db")
-
-
-def _sqlite_uri(path: Path) -> str:
-    return f"sqlite:///{quote(str(path))}"
+    return sqlite_uri(folder.path / "mlflow.db")
 
 
 def _client(uri: str) -> MlflowClient:
@@ -81,10 +74,8 @@ def _prepare_embedded(folder: StudyFolder, artifacts: str) -> None:
     database = folder.path / "mlflow.db"
     if not database.exists():
         # A kill during the schema's migrations would leave a store that never opens again.
-        with TemporaryDirectory() as scratch:
-            _client(_sqlite_uri(Path(scratch, database.name))).search_experiments()
-            with Path(scratch, database.name).open("rb") as source, atomic_write(database) as target:
-                shutil.copyfileobj(source, target)
+        with drafting(database) as uri:
+            _client(uri).search_experiments()
         return
     # Artifact locations are absolute. Mending them after a move keeps the notes and tags that users have added.
     with closing(sqlite3.connect(database, timeout=30)) as connection, connection:

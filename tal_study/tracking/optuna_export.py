@@ -1,16 +1,14 @@
 """`optuna.db`: the study as Optuna and its dashboard open it, with one Optuna trial per candidate or cell."""
 
-import shutil
 from collections import defaultdict
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from tal_study.files import atomic_write, read_json, write_json
+from tal_study.files import read_json, write_json
 from tal_study.settings.fields import text_of
 from tal_study.store.search import Axes, new_optuna_study, optuna_trial, score_of
 from tal_study.store.study import StudyFolder
 from tal_study.store.trial import ENDED, StoredTrial
+from tal_study.tracking.sqlite import drafting
 
 
 def export_optuna(folder: StudyFolder, trials: list[StoredTrial]) -> None:
@@ -23,16 +21,14 @@ def export_optuna(folder: StudyFolder, trials: list[StoredTrial]) -> None:
     objective = folder.meta.get("objective", "nme_a_mean")
     if any(trial.metrics and "nme_a_mean" not in trial.metrics for trial in trials):  # finetune has a head alone
         objective = search.get("objective", objective.replace("nme", "head"))
-    with TemporaryDirectory() as scratch:
-        storage = RDBStorage(f"sqlite:///{scratch}/{target.name}", engine_kwargs={"connect_args": {"timeout": 30}})
-        with storage.engine.connect() as connection:  # the copy below is what makes it durable
+    with drafting(target) as uri:
+        storage = RDBStorage(uri)
+        with storage.engine.connect() as connection:  # copying it into place is what makes it durable
             connection.exec_driver_sql("PRAGMA synchronous = OFF")
         study = new_optuna_study(objective, folder.name, storage)
         study.set_user_attr("objective", objective)
         study.add_trials(_candidates(search) if search else _cells(trials, objective))
         storage.engine.dispose()
-        with Path(scratch, target.name).open("rb") as source, atomic_write(target) as copy:
-            shutil.copyfileobj(source, copy)
     marker.parent.mkdir(exist_ok=True)
     write_json(marker, stamp)
 

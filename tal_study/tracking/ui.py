@@ -1,7 +1,6 @@
 """Serve the MLflow UI on a study's embedded store."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -13,6 +12,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 
 from tal_study.errors import InputError
 from tal_study.files import locked
+from tal_study.processes import descendants, kill_all
 from tal_study.store.study import StudyFolder
 from tal_study.tracking.connection import OFFLINE, connect, embedded_uri
 from tal_study.tracking.optuna_export import export_optuna
@@ -20,6 +20,7 @@ from tal_study.tracking.sync import Tracker, writer_lock
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
 _VIEW = "workflowType=machine_learning"  # or the UI shows its GenAI menus
+_FOR_PROXIES = ("MLFLOW_SERVER_ALLOWED_HOSTS", "MLFLOW_SERVER_CORS_ALLOWED_ORIGINS")
 
 
 def serve(folder: StudyFolder, port: int, browser: bool) -> None:
@@ -28,23 +29,21 @@ def serve(folder: StudyFolder, port: int, browser: bool) -> None:
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", embedded_uri(folder)]
     command += ["--host", _HOST, "--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     with TemporaryDirectory() as scratch, TemporaryFile() as log:
-        server = subprocess.Popen(
-            command, env=server_environment(scratch), cwd=scratch, stdout=log, stderr=log, process_group=0
-        )
+        server = subprocess.Popen(command, env=server_environment(scratch), cwd=scratch, stdout=log, stderr=log)
+        workers = set()
         try:
             while server.poll() is None and not answers(port):
                 time.sleep(0.1)
             if server.poll() is None:
+                workers = descendants(server.pid)  # they cannot be found once the server has died
                 address = f"http://{_HOST}:{port}/#/experiments/{experiment_id}/runs?{_VIEW}"
                 print(f"MLflow UI: {address}\nCtrl-C stops it.", flush=True)
                 if browser:
                     webbrowser.open(address)
-                # Closing the terminal would not reach the server's own process group.
-                signal.signal(signal.SIGHUP, signal.default_int_handler)
                 server.wait()
         finally:
-            with suppress(ProcessLookupError):
-                os.killpg(server.pid, signal.SIGKILL)
+            kill_all(workers | descendants(server.pid))
+            server.kill()
             server.wait()
         log.seek(0)
         raise OSError(f"the MLflow server stopped:\n{log.read().decode(errors='replace')[-1500:]}")
@@ -54,7 +53,11 @@ def server_environment(empty_folder: str) -> dict[str, str]:
     """At start-up the server cleans up after other servers: in Docker, if on PATH, and among temporary files."""
     own = dict.fromkeys(("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "MLFLOW_ENABLE_AI_GATEWAY"), "false")
     own |= dict.fromkeys(("PATH", "TMPDIR"), empty_folder)
-    return {**os.environ, **OFFLINE, **own}
+    # It also takes options from the environment. Those meant for another server could change its stores or its host.
+    inherited = {
+        name: value for name, value in os.environ.items() if not name.startswith("MLFLOW_") or name in _FOR_PROXIES
+    }
+    return inherited | OFFLINE | own
 
 
 def _bring_up_to_date(folder: StudyFolder) -> str:

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -41,8 +42,14 @@ def test_after_moving_the_folder_runs_can_be_compared_and_artifacts_opened(page)
         tracker.finish(folder.trials())
     Path("cluster").rename("at home")
 
-    with started([*COMMAND, "ui", "at home", "--no-browser"]) as ui:
+    for_another_server = {"MLFLOW_STATIC_PREFIX": "/lab", "MLFLOW_REGISTRY_STORE_URI": f"sqlite:///{Path.cwd()}/lab.db"}
+    with started(
+        ["nohup", *COMMAND, "ui", "at home", "--no-browser"],
+        env=os.environ | for_another_server,
+        stdin=subprocess.DEVNULL,
+    ) as ui:
         address = re.search(r"http://127\.0\.0\.1:\S+", ui.stdout.readline())[0]
+        os.killpg(ui.pid, signal.SIGHUP)
         page.goto(address)
         for name in ("icarl ce seed=0", "icarl tal λ=0.995 r=1 seed=0"):
             row = page.get_by_role("row").filter(has_text=name).first
@@ -61,6 +68,7 @@ def test_after_moving_the_folder_runs_can_be_compared_and_artifacts_opened(page)
         os.killpg(ui.pid, signal.SIGINT)
         assert ui.wait(30) == 130
     wait_until(lambda: not alive(processes), seconds=5)
+    assert not Path("lab.db").exists()
 
     requested = []
     page.on("request", lambda request: requested.append(request.url))
