@@ -28,7 +28,7 @@ def fabricate(study: Path | str, overrides: Any, out: Path, outcome: Outcome) ->
         for trial in batch:
             store(driver.folder.trial(trial.id).path, trial.plan, outcome(trial.settings))
         for trial in batch:
-            driver.queue.settle(trial.id, worker_lost=False)
+            driver.queue.settle(trial.id)
     return driver
 
 

@@ -44,7 +44,7 @@ def _open(folders: tuple[Location, ...]) -> list[StudyFolder]:
 
 
 def plan(study: Location, overrides: Overrides = (), out: Location | None = None, address: str | None = None) -> Plan:
-    """Check a study, its data and its resources, and say what `run` would do. Writes nothing to the folder."""
+    """Check a study, its data and any cluster's nodes, and say what `run` would do. Leaves the folder as it is."""
     from tal_study.study.driver import Driver
 
     return Driver(study, overrides, out, address).dry_run()

@@ -15,6 +15,7 @@ from unittest.mock import patch
 import psutil
 
 from tal_study.errors import InputError
+from tal_study.processes import descendants, kill_all
 from tal_study.study.resources import Node, this_machine
 
 # With reports off, Ray still posts one that says so, unless the URL is none.
@@ -23,7 +24,6 @@ _SWITCHES = {
     **NO_REPORTS,
     "RAY_ENABLE_AUTO_CONNECT": "0",  # a stray call after the shutdown would start a Ray with none of these
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints a banner even when told to be silent
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -118,12 +118,10 @@ def _private_cluster() -> Iterator[dict[str, Any]]:
             }
         finally:
             # Busy workers and Ray's agents would outlive the shutdown.
-            started = [process for process in _descendants() if _belongs_to_ray(process, temp_dir)]
-            started += [child for process in started for child in _descendants(process)]
+            started = [process for process in descendants() if _belongs_to_ray(process, temp_dir)]
+            started += [child for process in started for child in descendants(process.pid)]
             _shut_down()
-            for process in started:
-                with suppress(psutil.Error):
-                    process.kill()
+            kill_all(started)
 
 
 def _shut_down() -> None:
@@ -138,12 +136,6 @@ def _shut_down() -> None:
     finally:
         if was_collecting:
             gc.enable()
-
-
-def _descendants(process: psutil.Process | None = None) -> set[psutil.Process]:
-    with suppress(psutil.Error):
-        return set((process or psutil.Process()).children(recursive=True))
-    return set()
 
 
 def _belongs_to_ray(process: psutil.Process, temp_dir: str) -> bool:

@@ -1,9 +1,13 @@
 """Run a study: plan its trials, train the missing ones on Ray, and keep the derived stores current."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
+from uuid import uuid4
 
+from tal_study.errors import InputError
 from tal_study.store.status import Status, status_of
 from tal_study.store.study import StudyFolder
 from tal_study.store.trial import ENDED, StoredTrial
@@ -22,6 +26,9 @@ from tal_study.trials.plugins import BASES
 from tal_study.trials.schema import Overrides
 from tal_study.wording import counted
 
+if TYPE_CHECKING:
+    from tal_study.study.worker import Setup
+
 
 class Driver:
     """Making one checks the study and its data, and writes nothing but the data cache."""
@@ -38,6 +45,11 @@ class Driver:
     def dry_run(self) -> Plan:
         with ExitStack() as stack:
             self._find_resources(stack)
+            nearest = next(path for path in (self.folder.path, *self.folder.path.parents) if path.exists())
+            if not os.access(nearest, os.W_OK):
+                raise InputError(f"cannot write to {self.folder.path}")
+            if self.address:
+                self._prepare_nodes(stack, nearest / f".tal-study-check-{uuid4().hex[:8]}")
             return self._plan()
 
     @contextmanager
@@ -73,14 +85,20 @@ class Driver:
         if not self.address:
             stack.enter_context(cluster.connected(None))
         # Ray's switches had to be set before this imports it.
-        from tal_study.study.tune import check_nodes, run_queue, worker_setup
+        from tal_study.study.tune import run_queue
 
-        setup = stack.enter_context(worker_setup(self.folder, self.study.schema, self.allotment))
-        if self.address:
-            check_nodes(setup, self.allotment, self._samples())
+        setup = self._prepare_nodes(stack, self.folder.path / ".tune")
         if show_progress:
             stack.enter_context(showing_progress(self.queue, self.slots))
         run_queue(self.queue, self.allotment, setup)
+
+    def _prepare_nodes(self, stack: ExitStack, scratch: Path) -> "Setup":
+        from tal_study.study.nodes import check_nodes, worker_setup
+
+        setup = stack.enter_context(worker_setup(self.folder.path, scratch, self.study.schema, self.allotment))
+        if self.address:
+            check_nodes(setup, self.allotment, self._samples())
+        return setup
 
     def _find_resources(self, stack: ExitStack) -> None:
         if self.address:

@@ -11,8 +11,6 @@ from tal_study.study.schedule import Schedule
 from tal_study.trials.planner import Trial
 from tal_study.trials.runner import record_failure
 
-_LOST_WORKER = "its worker died on every try: killed, out of host memory, or its node was lost. Rerun to go on."
-
 
 class TrialQueue:
     def __init__(self, schedule: Schedule, folder: StudyFolder) -> None:
@@ -45,9 +43,9 @@ class TrialQueue:
         self.active.add(trial.id)
         return trial
 
-    def settle(self, trial_id: str, worker_lost: bool) -> None:
-        if worker_lost:
-            record_failure(self.folder, trial_id, _LOST_WORKER)
+    def settle(self, trial_id: str, worker_error: str | None = None) -> None:
+        if worker_error:
+            record_failure(self.folder, trial_id, worker_error)
         self._stored[trial_id] = self.folder.trial(trial_id)
         self.active.remove(trial_id)
         self.settled.append(trial_id)

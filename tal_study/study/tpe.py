@@ -9,6 +9,7 @@ from tal_study.errors import InputError
 from tal_study.files import digest, read_json, write_json
 from tal_study.settings.config import PLACEMENT_KEYS
 from tal_study.settings.fields import text_of
+from tal_study.store.metrics import lower_is_better
 from tal_study.store.search import Point, add_point, distributions, new_optuna_study, point_of, score_of
 from tal_study.store.study import StudyFolder
 from tal_study.store.trial import ENDED
@@ -70,12 +71,11 @@ class Search(Schedule):
         searching = (self.wanted - len(self.candidates)) * len(self.options.seeds)
         baselines = math.prod(len(self.study.space.choices.get(key, [None])) for key in ("method", "protocol"))
         confirming = min(baselines, self.wanted) * (1 + len(self.options.controls)) * self.options.confirm_seeds
-        return searching + confirming * (self.winners is None)
+        return searching + confirming if self.winners is None else searching
 
     def advance(self, stored: LookUp) -> None:
         while (index := len(self.candidates)) < self.wanted:
-            is_stored = index < len(self.proposals)
-            if not is_stored:
+            if index >= len(self.proposals):
                 if not self._tell_up_to(index - self.in_flight + 1, stored):
                     break
                 self.proposals.append(self._propose(index))
@@ -88,10 +88,8 @@ class Search(Schedule):
     def _settle(self, candidate: dict[str, Any], stored: LookUp) -> bool:
         """Give it a score once every seed is in: None if one diverged. A crashed seed waits for a rerun."""
         if "score" not in candidate:
-            needs_control = self.options.objective.endswith("_gain")
-            trials, controls = (
-                list(map(stored, ids)) for ids in (candidate["trials"], candidate["ce"] * needs_control)
-            )
+            trials = list(map(stored, candidate["trials"]))
+            controls = list(map(stored, candidate["ce"])) if self.options.objective.endswith("_gain") else []
             if any(trial.status not in ENDED for trial in trials + controls):
                 return False
             candidate["score"] = score_of(self.options.objective, trials, controls)
@@ -114,7 +112,8 @@ class Search(Schedule):
         from optuna.samplers import TPESampler
         from optuna.trial import TrialState
 
-        self._optuna.sampler = TPESampler(seed=int(digest([self.options.sampler_seed, index], 8), 16))
+        seed = int(digest([self.options.sampler_seed, index], 8), 16)
+        self._optuna.sampler = TPESampler(seed=seed, constant_liar=True)  # steers away from candidates in flight
         asked = self._optuna.ask(distributions(self.space))
         # Only the rounded point counts, which is all that a resumed search has.
         self._optuna.tell(asked, state=TrialState.FAIL)
@@ -138,7 +137,7 @@ class Search(Schedule):
         }
 
     def _confirm(self) -> list[dict[str, Any]]:
-        sign = -1 if "forgetting" in self.options.objective else 1
+        sign = -1 if lower_is_better(self.options.objective) else 1
         best: dict[str, int] = {}
         for index, candidate in enumerate(self.candidates):
             if candidate["score"] is not None:

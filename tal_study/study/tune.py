@@ -1,68 +1,23 @@
 """Feed a queue of trials to one fresh Ray Tuner. Tune schedules and retries; its own state is scratch."""
 
 import logging
-import os
-import shutil
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-import ray
 from ray import tune
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from tal_study import __version__
-from tal_study.data.cache import cache_home
-from tal_study.errors import InputError
-from tal_study.store.study import StudyFolder
 from tal_study.study import cluster
 from tal_study.study.queue import TrialQueue
 from tal_study.study.resources import Allotment
-from tal_study.study.worker import Setup, TrialActor, find_problem
-from tal_study.trials.planner import Trial
-from tal_study.trials.schema import Schema
+from tal_study.study.worker import Setup, TrialActor
 
 _RETRIES = 3
 _MOST_AT_ONCE = 10_000
 _RECOUNT_S = 10
-
-
-@contextmanager
-def worker_setup(folder: StudyFolder, schema: Schema, allotment: Allotment) -> Iterator[Setup]:
-    scratch = folder.path / ".tune"
-    # A fresh name, so that seeing it proves that a node sees this very folder.
-    code = scratch / f"code-{uuid4().hex[:8]}"
-    try:
-        shutil.rmtree(scratch, ignore_errors=True)
-        code.mkdir(parents=True)
-        for path in {path for plugin in schema.plugins.values() for path in plugin.local}:
-            if path.is_dir():
-                shutil.copytree(path, code / path.name, ignore=shutil.ignore_patterns("__pycache__", ".*"))
-            else:
-                shutil.copy(path, code)
-        cache = str(cache_home()) if os.environ.get("TAL_STUDY_CACHE") else None
-        yield Setup(folder.path, code, cache, allotment.cpus, allotment.device)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
-def check_nodes(setup: Setup, allotment: Allotment, samples: list[Trial]) -> None:
-    check = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(find_problem)
-    usable = [node for node in cluster.nodes() if allotment.slots_on(node)]
-    pinned = (check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.ray_id, False)) for node in usable)
-    answers = [task.remote(setup, __version__, samples) for task in pinned]
-    for node, answer in zip(usable, answers, strict=True):
-        try:
-            problem = ray.get(answer)
-        except (ray.exceptions.RayTaskError, ray.exceptions.RaySystemError) as error:
-            problem = str(error).strip().splitlines()[-1]
-        except ray.exceptions.RayError:  # a node that died meanwhile gets no trials
-            continue
-        if problem:
-            raise InputError(f"node {node.name} cannot run this study: {problem}")
 
 
 class _QueueSearcher(tune.search.Searcher):
@@ -89,13 +44,34 @@ class _QueueSearcher(tune.search.Searcher):
         return {"id": trial.id, "placement": trial.placement, "setup": self.setup}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        if not error:  # Tune does not tell a searcher the cause; `_FailureCallback` gets it next
+            self.settle(trial_id)
+
+    def settle(self, trial_id: str, worker_error: str | None = None) -> None:
         try:
-            self.queue.settle(self.ids.pop(trial_id), worker_lost=error)
+            self.queue.settle(self.ids.pop(trial_id), worker_error)
         except Exception as own:  # Tune would take it for the trial's, and report the trial again
             self.error = self.error or own
 
     def save(self, checkpoint_path: str) -> None:
         pass
+
+
+class _FailureCallback(tune.Callback):
+    def __init__(self, searcher: _QueueSearcher) -> None:
+        self.searcher = searcher
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self.searcher.settle(trial.trial_id, _cause(trial.error_file))
+
+
+def _cause(error_file: str | None) -> str:
+    """Why the last try failed, from the file in which Tune notes each one."""
+    with suppress(OSError):
+        last = Path(error_file or "").read_text(errors="replace").rpartition("Failure # ")[2]
+        if ".train()" in last:  # Ray heads a traceback with the call that raised
+            return f"its worker raised {last.strip().splitlines()[-1]}"
+    return "its worker died: killed, out of host memory, or its node was lost. Rerun to go on."
 
 
 def run_queue(queue: TrialQueue, allotment: Allotment, setup: Setup) -> None:
@@ -114,6 +90,7 @@ def run_queue(queue: TrialQueue, allotment: Allotment, setup: Setup) -> None:
             name=f"tune-{uuid4().hex[:8]}",
             storage_path=str(setup.code.parent),
             verbose=0,
+            callbacks=[_FailureCallback(searcher)],
             failure_config=tune.FailureConfig(max_failures=_RETRIES),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
         ),

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
+import torch
 from support import images
 from support.commands import (
     COMMAND,
@@ -67,13 +68,20 @@ def test_a_worker_that_cannot_see_the_study_folder_or_the_data_is_named(cluster,
     images.split_folders(tmp_path / "photos", list("abcd"))
     run = shlex.join([*COMMAND, "run", str(write_study()), "device=cpu", "--address", cluster[0]])
     data = " ".join(f"{key}={value}" for key, value in (TINY_IMAGES | {"data.classes": 4, "tasks": 2}).items())
-    script = (
-        f"{run} --out local/out; cp -r photos local; HOME=$PWD/local {run} {data} data.root=local/photos --out seen"
-    )
+    script = f"{run} --out local/out --dry-run; cp -r photos local; "
+    script += f"HOME=$PWD/local {run} {data} data.root=local/photos --out seen"
     done = subprocess.run(with_private_tmpfs("local", "50m", script), capture_output=True, text=True, timeout=200)
     assert done.returncode == 2
     assert "cannot see or write to" in done.stderr
     assert "cannot run this study: data.root" in done.stderr
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the declared GPUs must not be real")
+def test_a_dry_run_checks_the_nodes_and_leaves_nothing(cluster):
+    study = write_study(loss="faulty:Fault", device="cuda")
+    printed = tal_study("run", study, "--dry-run", "--address", cluster[0], status=2)
+    assert "Ray says that it has a GPU, but PyTorch there finds none" in printed
+    assert {path.name for path in Path().iterdir()} <= {"faulty.py", "study.yaml", "__pycache__"}
 
 
 def test_trials_get_their_allotment_and_outlive_a_node(cluster, tmp_path):

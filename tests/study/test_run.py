@@ -2,7 +2,9 @@
 
 import ipaddress
 import os
+import shlex
 import signal
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from support.commands import (
     times_trained,
     trials_in,
     wait_until,
+    with_private_tmpfs,
     write_study,
 )
 from support.training import SHORT
@@ -79,6 +82,25 @@ def test_bad_trials_spare_the_others_and_only_the_failed_ones_run_again(tmp_path
     assert states == [("FAILED", "diverged")] + [("FINISHED", "done")] * 3
 
 
+@pytest.mark.slow
+def test_an_error_that_a_worker_cannot_record_is_named(tmp_path):
+    (tmp_path / "trigger").touch()
+    fault = {"loss": "faulty:Fault", "fault.kind": "log", "fault.trigger": str(tmp_path / "trigger")}
+    assert "its worker raised FileNotFoundError" in tal_study("run", write_study(**fault), "--out", "out", status=1)
+
+
+def test_a_reader_that_leaves_early_gets_no_traceback():
+    with started([*COMMAND, "status", Path(__file__).parents[1] / "format_1"], stderr=subprocess.PIPE) as status:
+        status.stdout.close()
+        assert (status.stderr.read(), status.wait()) == ("", 1)
+
+
+def test_a_dry_run_names_a_folder_that_cannot_be_written():
+    script = shlex.join([*COMMAND, "run", "quickstart", "--out", "disk/runs/out", "--dry-run"])
+    done = subprocess.run(with_private_tmpfs("disk", "1m,ro", script), capture_output=True, text=True)
+    assert done.returncode == 2 and "cannot write to" in done.stderr
+
+
 def listening_addresses(processes):
     addresses = set()
     for process in processes:
@@ -89,7 +111,9 @@ def listening_addresses(processes):
 
 
 @pytest.mark.parametrize(
-    "stop", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)], ids=lambda stop: stop.name
+    "stop",
+    [signal.SIGINT, *(pytest.param(stop, marks=pytest.mark.slow) for stop in (signal.SIGTERM, signal.SIGHUP))],
+    ids=lambda stop: stop.name,
 )
 def test_a_running_study_is_private_exclusive_visible_and_stops_cleanly(tmp_path, stop, capsys):
     (tmp_path / "trigger").touch()

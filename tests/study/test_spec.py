@@ -164,3 +164,10 @@ def test_any_text_loads_or_is_refused_cleanly(text, key):
         assert load_study(study_file(f"protocol: digits\n{key}{text}")).name == "mine"
     except InputError as error:
         assert str(error).startswith("mine.yaml")
+
+
+def test_an_option_that_no_trial_has_is_pointed_out():
+    overrides = {"der.weight_align": False, "tal.r": 1, "tal.lambda": 0.9}
+    (note,) = tal_study.plan("quickstart", overrides | {"method": "tagfex"}).notes
+    assert note.startswith("No effect") and note.endswith(": der.weight_align")
+    assert tal_study.plan("quickstart", overrides | {"method": ["tagfex", "der"]}).notes == []

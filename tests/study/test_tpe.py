@@ -118,7 +118,7 @@ def test_scrambling_the_test_labels_changes_no_proposal_and_no_winner(tmp_path):
         while driver.queue.waiting:
             trial = driver.queue.take()
             TrialRunner(trial, driver.study.schema, driver.folder, None).run("cpu")
-            driver.queue.settle(trial.id, worker_lost=False)
+            driver.queue.settle(trial.id)
         record = driver.folder.current_search()
         tested = driver.folder.trial(record["winners"][0]["trials"][0]).metrics
         return record["proposals"], [c["score"] for c in record["candidates"]], record["winners"][0]["point"], tested

@@ -28,6 +28,11 @@ class Fault(Criterion):
     def forward(self, logits, labels):
         if self.kind == "memory":
             raise torch.OutOfMemoryError("CUDA out of memory")
+        if self.kind == "log":  # so that the worker cannot record its own failure
+            for log in Path(self.options.trigger).parent.glob("out/trials/*/log.txt"):
+                if '"log"' in log.with_name("trial.json").read_text():
+                    log.unlink()
+                    log.symlink_to("gone/log.txt")
         if self.kind == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         while self.kind == "wait" and Path(self.options.trigger).exists():
