@@ -10,3 +10,8 @@ def counted(count: int, noun: str) -> str:
 def capped(items: Sequence[str], most: int = 20) -> list[str]:
     """The first few, and a last item that counts the rest."""
     return list(items) if len(items) <= most else [*items[:most], f"... and {len(items) - most:,} more"]
+
+
+def joined(*parts: str, by: str = " ") -> str:
+    """The parts that are not empty."""
+    return by.join(part for part in parts if part)

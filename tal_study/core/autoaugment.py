@@ -52,7 +52,7 @@ class AutoAugment(nn.Module):
             "sources": tabulate(_MOVES, positions, [float(side * side)]),  # one past the end is the grey fill
             "lookups": tabulate(_LOOKUPS, torch.arange(256, dtype=torch.uint8).view(1, 16, 16), None),
             "kinds": torch.tensor([[name == kind for kind in _ADAPTIVE] for name, _ in operations]),
-            "factors": torch.tensor([1 + size * (name in _ADAPTIVE) for name, size in operations]),
+            "factors": torch.tensor([1 + size if name in _ADAPTIVE else 1.0 for name, size in operations]),
         }
         for name, table in tables.items():
             self.register_buffer(name, table)

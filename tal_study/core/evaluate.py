@@ -89,6 +89,6 @@ class Evaluator:
         """A few scored images of classes spread from the oldest to the newest, for the report's projection."""
         rows_by_label = self.stream.scored_rows
         chosen = set(np.linspace(0, len(rows_by_label) - 1, SAMPLED_CLASSES).round().tolist())
-        sampled = [rows[: SAMPLED_PER_CLASS * (label in chosen)] for label, rows in enumerate(rows_by_label)]
+        sampled = [rows[: SAMPLED_PER_CLASS if label in chosen else 0] for label, rows in enumerate(rows_by_label)]
         rows, labels = rows_and_labels(sampled)
         return {"features": unit(self.features(rows)).half().cpu().numpy(), "labels": labels.numpy()}

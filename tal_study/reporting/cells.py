@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tal_study.files import digest
-from tal_study.reporting.labels import assignments, method_name, method_rank
+from tal_study.reporting.labels import assignments, method_name, method_rank, qualified
 from tal_study.reporting.stats import BySeed, Estimate, paired
 from tal_study.settings.config import RunConfig
 from tal_study.settings.fields import fields_of, text_of
@@ -99,16 +99,12 @@ class Recipe:
         return {key: value for key, value in self.plan["settings"].items() if key not in own} | versions
 
     @property
-    def suffix(self) -> str:
-        return f" ({assignments(self.variant)})" * bool(self.variant)
-
-    @property
     def baseline(self) -> str:
-        return method_name(self.method) + self.suffix
+        return qualified(method_name(self.method), self.variant)
 
     @property
     def name(self) -> str:
-        return f"{method_name(self.method)} on {self.protocol}{self.suffix}"
+        return qualified(f"{method_name(self.method)} on {self.protocol}", self.variant)
 
     @cached_property
     def controls(self) -> dict[str, Cell]:
@@ -122,6 +118,11 @@ class Recipe:
     def classifiers(self) -> tuple[str, ...]:
         has_memory = any(self.plan["settings"].get(key) for key in ("memory.per_class", "memory.total"))
         return ("nme", "head") if has_memory else ("head",)
+
+    @property
+    def a_means(self) -> list[str]:
+        """The headline metric of each classifier."""
+        return [f"{classifier}_a_mean" for classifier in self.classifiers]
 
 
 def best_of(cells: Iterable[Cell], metric: str) -> Cell | None:
@@ -170,7 +171,7 @@ class Results:
         """The one cell that stands for the recipe beside its controls."""
         cells = self.contenders(recipe)
         confirmed = [cell for cell in cells if cell.id in self.confirmed]
-        return best_of(confirmed or cells, f"{recipe.classifiers[0]}_a_mean")
+        return best_of(confirmed or cells, recipe.a_means[0])
 
     def selection(self, cell: Cell) -> str:
         """How a cell came to be singled out."""

@@ -48,4 +48,6 @@ def numbered(name: str, items: Sequence[T], most: int | None = None) -> Iterator
 
 
 def left_out(items: Sequence[object], most: int = MOST_PLOTTED) -> list[Block]:
-    return [f"Only the first {most} of {len(items)} are shown here; lambda_r.csv has every cell."] * (len(items) > most)
+    if len(items) <= most:
+        return []
+    return [f"Only the first {most} of {len(items)} are shown here; lambda_r.csv has every cell."]

@@ -7,9 +7,10 @@ from typing import Any
 
 from tal_study.errors import InputError, suggest
 from tal_study.reporting.cells import CONTROLS, Cell, Recipe, Results, best_of, value_rank
-from tal_study.reporting.labels import assignments, method_name
+from tal_study.reporting.labels import method_name, qualified
 from tal_study.reporting.stats import cannot_be_told_from
 from tal_study.settings.fields import normal_key
+from tal_study.wording import joined
 
 TAL_AXES = ("tal.lambda", "tal.r")
 
@@ -31,8 +32,8 @@ class Panel:
         method, protocol = method_name(rest.pop("method", "")), rest.pop("protocol", "")
         split = f"{rest.pop('split')} split" if "split" in rest else ""
         loss = "TAL" if rest.pop("loss", "") == "tal" else self.fixed.get("loss", "")
-        subject = " on ".join(filter(None, [" + ".join(filter(None, [method, loss])), protocol]))
-        return ", ".join(filter(None, [subject + f" ({assignments(rest)})" * bool(rest), split]))
+        subject = joined(joined(method, loss, by=" + "), protocol, by=" on ")
+        return joined(qualified(subject, rest), split, by=", ")
 
     @cached_property
     def recipes(self) -> list[Recipe]:

@@ -16,7 +16,8 @@ MISSING = "–"
 
 def metric_name(metric: str) -> str:
     classifier, _, measure = metric.removesuffix("_gain").partition("_")
-    return f"{CLASSIFIER_NAMES[classifier]} {_MEASURES[measure]}" + " gain over ce" * metric.endswith("_gain")
+    name = f"{CLASSIFIER_NAMES[classifier]} {_MEASURES[measure]}"
+    return f"{name} gain over ce" if metric.endswith("_gain") else name
 
 
 def method_name(method: str) -> str:
@@ -35,12 +36,18 @@ def assignments(settings: Mapping[str, Any]) -> str:
     return ", ".join(f"{key_name(key)}={text_of(value)}" for key, value in settings.items())
 
 
+def qualified(name: str, settings: Mapping[str, Any]) -> str:
+    return f"{name} ({assignments(settings)})" if settings else name
+
+
 def number(value: float, signed: bool = False) -> str:
-    return MISSING if math.isnan(value) else f"{round(value, 2) + 0:{'+' * signed}.2f}"
+    if math.isnan(value):
+        return MISSING
+    return f"{value:+z.2f}" if signed else f"{value:z.2f}"
 
 
 def spread(estimate: Estimate) -> str:
-    return number(estimate.mean) + f" ± {estimate.std:.2f}" * (estimate.n > 1)
+    return f"{number(estimate.mean)} ± {estimate.std:.2f}" if estimate.n > 1 else number(estimate.mean)
 
 
 def interval(estimate: Estimate) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tal_study.reporting.labels import MISSING, number
+from tal_study.wording import capped, joined
 
 _LATEX = str.maketrans(
     {
@@ -36,12 +37,11 @@ class Table:
     def shown(self, limit: int | None = None) -> list[list[str]]:
         return [[_shown(value) for value in row] for row in self.rows[:limit]]
 
-    def text(self, limit: int | None = None) -> str:
-        lines = [list(self.columns), *self.shown(limit)]
+    def text(self, limit: int) -> str:
+        lines = [list(self.columns), *self.shown()]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        body = ["   ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-        more = [f"... and {len(self.rows) - len(lines) + 1} more rows"] * (len(self.rows) >= len(lines))
-        return "\n".join([self.title, *(f"  {line}" for line in body + more)])
+        header, *body = ("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        return "\n  ".join([self.title, header, *capped(body, limit)])
 
     def csv(self) -> str:
         return csv_text(self.columns, self.rows)
@@ -49,9 +49,7 @@ class Table:
     def markdown(self) -> str:
         header, *body = (" | ".join(map(_markdown, line)) for line in (self.columns, *self.shown()))
         lines = [f"| {line} |" for line in (header, " | ".join("---" for _ in self.columns), *body)]
-        return "\n".join(
-            [f"**{_markdown(self.title)}**", "", *lines, *["", _markdown(self.note)] * bool(self.note), ""]
-        )
+        return joined(f"**{_markdown(self.title)}**", "\n".join(lines), _markdown(self.note), by="\n\n") + "\n"
 
     def latex(self) -> str:
         header, *body = (" & ".join(map(_latex, line)) + r" \\" for line in (self.columns, *self.shown()))

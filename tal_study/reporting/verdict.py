@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tal_study.reporting.cells import Cell, Recipe, Results, best_of
 from tal_study.reporting.labels import assignments, metric_name, number
 from tal_study.reporting.stats import Estimate, holm, paired
-from tal_study.wording import counted
+from tal_study.wording import counted, joined
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Verdict:
         self.averages: dict[tuple[Recipe, str, str], Estimate] = {}
         for (recipe, loss), cells in self.arms.items():
             usable = [cell for cell in cells if cell.can_win]
-            for metric in (f"{classifier}_a_mean" for classifier in recipe.classifiers):
+            for metric in recipe.a_means:
                 self.gains |= {(cell, metric): gain for cell in usable if (gain := cell.gain(metric)).n}
                 if len(cells) > 1 and len(usable) == len(cells) and "ce" in recipe.controls:
                     self.averages[recipe, loss, metric] = paired(
@@ -52,7 +52,7 @@ class Verdict:
             Answer(
                 recipe,
                 f"{recipe.name}, {recipe.split} split",
-                [self._finding(recipe, cells, f"{classifier}_a_mean") for classifier in recipe.classifiers],
+                [self._finding(recipe, cells, metric) for metric in recipe.a_means],
             )
             for (recipe, _), cells in self.arms.items()
         ]
@@ -81,13 +81,9 @@ class Verdict:
         }[helped, hurt]
         best = best_of(gains, metric)
         assert best is not None
-        place = ", ".join(filter(None, [assignments(best.options), self.results.selection(best)]))
-        sentences = [
-            f"{opening} {outcome}.",
-            f"{'The highest cell gains' if len(cells) > 1 else 'It gains'} {_points(gains[best])}"
-            + f" at {place}" * bool(place)
-            + ".",
-        ]
+        place = joined(assignments(best.options), self.results.selection(best), by=", ")
+        gained = f"{'The highest cell' if len(cells) > 1 else 'It'} gains {_points(gains[best])}"
+        sentences = [f"{opening} {outcome}.", f"{joined(gained, place, by=' at ')}."]
         average = self.averages.get((recipe, cells[0].loss, metric))
         if average and average.n > 1:
             sentences.append(f"The {len(cells)} cells gain {_points(average)} on average.")
@@ -100,7 +96,7 @@ class Verdict:
 
 
 def _points(gain: Estimate) -> str:
-    bounds = f"95% interval {number(gain.low, True)} to {number(gain.high, True)}, " * (gain.n > 1)
+    bounds = f"95% interval {number(gain.low, True)} to {number(gain.high, True)}, " if gain.n > 1 else ""
     return f"{number(gain.mean, True)} points ({bounds}{counted(gain.n, 'seed')})"
 
 

@@ -97,7 +97,7 @@ class Field:
         except ValueError:
             number = math.nan
         if not abs(number) < 2**53 or (kind is int and not number.is_integer()):
-            raise ValueError(f"must be a {'whole ' * (kind is int)}number, not {reprlib.repr(text)}")
+            raise ValueError(f"must be a {'whole number' if kind is int else 'number'}, not {reprlib.repr(text)}")
         if not all(_BOUNDS[name][1](number, bound) for name, bound in self.bounds.items()):
             wanted = " and ".join(f"{_BOUNDS[name][0]} {bound}" for name, bound in self.bounds.items())
             example = f" (such as {self.default})" if isinstance(self.default, int | float) else ""

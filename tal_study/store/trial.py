@@ -90,12 +90,12 @@ class StoredTrial:
 def loss_name(plan: dict[str, Any]) -> str:
     settings = plan["settings"]
     if settings["loss"] == "tal":
-        update = " released" * (settings["tal.update"] == "released")
+        update = " released" if settings["tal.update"] == "released" else ""
         return f"tal λ={text_of(settings['tal.lambda'])} r={text_of(settings['tal.r'])}{update}"
     return " ".join([settings["loss"], *(f"{key}={text_of(settings[key])}" for key in plan["loss_keys"])])
 
 
 def trial_name(plan: dict[str, Any]) -> str:
     settings = plan["settings"]
-    split = " validation" * (settings["split"] == "validation")
+    split = " validation" if settings["split"] == "validation" else ""
     return f"{settings['method']} {loss_name(plan)} seed={settings['seed']}{split}"

@@ -24,7 +24,7 @@ def _first_line(text: str) -> str:
 
 
 def _protocol(config: RunConfig) -> str:
-    data = f"{config.data_classes} classes of " * bool(config.data_classes) + config.data_name
+    data = f"{config.data_classes} classes of {config.data_name}" if config.data_classes else config.data_name
     data = f"{data} in {config.tasks} tasks" if config.tasks else "your own images at data.root"
     memory = f"{config.memory_total} exemplars" if config.memory_total else f"{config.memory_per_class} per class"
     return f"{data}; {config.backbone}, {config.image_size} px, {config.epochs} epochs, {memory}"

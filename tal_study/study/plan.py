@@ -25,7 +25,7 @@ class Plan:
     notes: list[str]
 
     def __str__(self) -> str:
-        later = f", and about {self.to_come} more as the search goes on" * bool(self.to_come)
+        later = f", and about {self.to_come} more as the search goes on" if self.to_come else ""
         lines = [f"Study {self.study} in {self.folder}", f"Trials: {self.new} new, {self.done} already done{later}"]
         lines += [*capped(self.tasks), f"Resources: {self.resources}", *self.notes]
         if self.oscillating:
@@ -47,7 +47,9 @@ def _tasks(stream: TaskStream) -> str:
     runs = [(len(list(run)), size) for size, run in groupby(stream.sizes)]
     sizes = " + ".join(f"{count} × {size}" if count > 1 else str(size) for count, size in runs)
     first, last = stream.quota(stream.sizes[0]), stream.quota(sum(stream.sizes))
-    quota = f"{first} exemplars per class" + f", falling to {last}" * (last != first) if first else "no memory"
+    quota = f"{first} exemplars per class" if first else "no memory"
+    if last != first:
+        quota += f", falling to {last}"
     train, scored = (sum(map(len, rows)) for rows in (stream.train_rows, stream.scored_rows))
     return f"{len(stream.sizes)} tasks ({sizes} classes), {train:,} training and {scored:,} scored images, {quota}"
 

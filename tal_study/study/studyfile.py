@@ -67,7 +67,7 @@ def parse_yaml(content: bytes | str) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        hint = " Indent with spaces, not tabs." * ("\\t" in str(error.problem))
+        hint = " Indent with spaces, not tabs." if "\\t" in str(error.problem) else ""
         raise InputError(f"{where}not valid YAML: {error.problem}.{hint}") from None
     return root and _Builder().value(root, ())
 

@@ -23,23 +23,12 @@ from tal_study.files import digest
 from tal_study.settings.fields import Field, fields_of
 
 BASES: dict[str, type[Component]] = {"method": Method, "loss": Criterion, "backbone": Backbone}
-_SHIPPED = (
-    ICaRL,
-    FOSTER,
-    MEMO,
-    DER,
-    TagFex,
-    Replay,
-    Finetune,
-    TAL,
-    CE,
-    Balanced,
-    ResNet8,
-    ResNet20,
-    ResNet32,
-    ResNet18,
-)
-BUILT_IN = {kind: {c.__name__.lower(): c for c in _SHIPPED if issubclass(c, base)} for kind, base in BASES.items()}
+_SHIPPED: dict[str, list[type[Component]]] = {
+    "method": [ICaRL, FOSTER, MEMO, DER, TagFex, Replay, Finetune],
+    "loss": [TAL, CE, Balanced],
+    "backbone": [ResNet8, ResNet20, ResNet32, ResNet18],
+}
+BUILT_IN = {kind: {cls.__name__.lower(): cls for cls in classes} for kind, classes in _SHIPPED.items()}
 
 _imported_as: dict[str, str] = {}
 

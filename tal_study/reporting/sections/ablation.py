@@ -15,6 +15,7 @@ from tal_study.reporting.grids import TAL_AXES, Panel
 from tal_study.reporting.labels import CLASSIFIER_NAMES, MISSING, interval, key_name, metric_name, number, spread
 from tal_study.reporting.table import Signed, Table
 from tal_study.settings.fields import text_of
+from tal_study.wording import joined
 
 MOST_TABULATED = 50
 _MOST_ANNOTATED = 8  # columns or rows; beyond that a heat map has colours only
@@ -36,13 +37,19 @@ def blocks(context: Context) -> Iterator[Block]:
 
 
 def _mark(cell: Cell, best: Cell | None, tied: set[Cell]) -> str:
-    return "*" * (cell is best) + "≈" * (cell in tied) + "†" * cell.q_below_zero
+    applies = {"*": cell is best, "≈": cell in tied, "†": cell.q_below_zero}
+    return "".join(mark for mark in applies if applies[mark])
+
+
+def _score_and_gain(cell: Cell, metric: str) -> tuple[str, str]:
+    """Each is empty where there is none."""
+    estimate, gain = cell.estimate(metric), cell.gain(metric)
+    return spread(estimate) if estimate.n else "", f"({number(gain.mean, True)})" if gain.n else ""
 
 
 def _entry(cell: Cell, metric: str, mark: str = "") -> str:
-    estimate, gain = cell.estimate(metric), cell.gain(metric)
-    parts = [spread(estimate) * bool(estimate.n), f"({number(gain.mean, True)})" * bool(gain.n), mark]
-    return " ".join(filter(None, [*parts, f"[{cell.shortfall}]" * bool(cell.shortfall)])) or MISSING
+    shortfall = f"[{cell.shortfall}]" if cell.shortfall else ""
+    return joined(*_score_and_gain(cell, metric), mark, shortfall) or MISSING
 
 
 def grid_tables(name: str, panel: Panel) -> Iterator[Table]:
@@ -55,7 +62,7 @@ def grid_tables(name: str, panel: Panel) -> Iterator[Table]:
         entries = {at: _entry(cell, metric, _mark(cell, best, tied)) for at, cell in panel.cells.items()}
         rows = [[text_of(row), *(entries.get((row, column)) for column in columns)] for row in panel.along(0)]
         for control in panel.controls:
-            label = control.loss + f": {control.recipe.name}" * (len(panel.recipes) > 1)
+            label = f"{control.loss}: {control.recipe.name}" if len(panel.recipes) > 1 else control.loss
             rows.append([label, _entry(control, metric), *[""] * (len(columns) - 1)])
         yield Table(f"{name}_{classifier}", f"{metric_name(metric)}: {panel.title}, n={seeds}", header, rows, LEGEND)
 
@@ -105,7 +112,7 @@ def _draw_heat_maps(panel: Panel, figure: Any) -> None:
             axis.set_ticks(range(0, len(values), step), [text_of(value) for value in values[::step]])
             axis.set_label_text(key_name(key))
         controls = [f"{c.loss} {spread(c.estimate(metric))}" for c in panel.controls if len(panel.recipes) == 1]
-        axes.set_title("\n".join(filter(None, [metric_name(metric), ", ".join(controls)])))
+        axes.set_title(joined(metric_name(metric), ", ".join(controls), by="\n"))
         best, tied = panel.standing(metric)
         for (row, column), cell in panel.cells.items():
             x, y = column_of[column], row_of[row]
@@ -118,8 +125,7 @@ def _draw_heat_maps(panel: Panel, figure: Any) -> None:
 
 
 def _annotation(cell: Cell, metric: str, mark: str) -> str:
-    gain = cell.gain(metric)
-    second = " ".join(filter(None, [f"({number(gain.mean, True)})" * bool(gain.n), mark]))
+    score, gain = _score_and_gain(cell, metric)
     # There is room for the count and the gravest cause; the table has the rest.
-    third = "\n".join(part for part in cell.shortfall.split(", ")[:2] if "pending" not in part)
-    return "\n".join(filter(None, [spread(cell.estimate(metric)) * bool(cell.done), second, third]))
+    shortfall = [part for part in cell.shortfall.split(", ")[:2] if "pending" not in part]
+    return joined(score, joined(gain, mark), *shortfall, by="\n")

@@ -30,7 +30,9 @@ def blocks(context: Context) -> Iterator[Block]:
     yield from sheet_plots(context, paired, "recall_change", "Change in recall by class age", caption, _draw_recall)
     projection = "UMAP" if context.umap else "PCA"
     caption = f"{projection} of a stored sample of normalised features after the last task, for one seed."
-    sampled = [recipe for recipe in paired if all((t.path / FEATURES).exists() for t in _pairs(context, recipe)[0])]
+    sampled = [
+        recipe for recipe in paired if all((t.path / FEATURES).exists() for t in _paired_trials(context, recipe)[0])
+    ]
     yield from sheet_plots(context, sampled, "features", f"Feature space ({projection})", caption, _draw_features)
     with_q = [r for r in context.results.compared if (cell := context.results.chosen(r)) and cell.loss == "tal"]
     caption = "At the end of each epoch, for one seed, averaged over the classes that arrived in each task."
@@ -44,14 +46,14 @@ def _by_seed(control: Cell, cell: Cell) -> list[tuple[StoredTrial, StoredTrial]]
     return [(controls[trial.settings["seed"]], trial) for trial in cell.done if trial.settings["seed"] in controls]
 
 
-def _pair(context: Context, recipe: Recipe) -> tuple[Cell, Cell]:
+def _compared_cells(context: Context, recipe: Recipe) -> tuple[Cell, Cell]:
     chosen = context.results.chosen(recipe)
     assert chosen is not None
     return recipe.controls["ce"], chosen
 
 
-def _pairs(context: Context, recipe: Recipe) -> list[tuple[StoredTrial, StoredTrial]]:
-    return _by_seed(*_pair(context, recipe))
+def _paired_trials(context: Context, recipe: Recipe) -> list[tuple[StoredTrial, StoredTrial]]:
+    return _by_seed(*_compared_cells(context, recipe))
 
 
 def _final_rate(trials: list[StoredTrial], classifier: str, out_of: str) -> np.ndarray:
@@ -64,7 +66,7 @@ def _final_rate(trials: list[StoredTrial], classifier: str, out_of: str) -> np.n
 
 def _draw_precision_recall(context: Context, sheet: list[Recipe], figure: Any) -> None:
     for recipe, classifier, axes in classifier_axes(figure, sheet):
-        for cell in _pair(context, recipe):
+        for cell in _compared_cells(context, recipe):
             style = cell_style(cell, sheet)
             for name, out_of, line, marker in (
                 ("recall", "images", "-", "o"),
@@ -82,7 +84,9 @@ def _draw_precision_recall(context: Context, sheet: list[Recipe], figure: Any) -
 
 def _draw_recall(context: Context, sheet: list[Recipe], figure: Any) -> None:
     for recipe, classifier, axes in classifier_axes(figure, sheet):
-        recalls = np.array([[_final_rate([t], classifier, "images") for t in pair] for pair in _pairs(context, recipe)])
+        recalls = np.array(
+            [[_final_rate([t], classifier, "images") for t in pair] for pair in _paired_trials(context, recipe)]
+        )
         change = (recalls[:, 1] - recalls[:, 0])[:, ::-1]
         ages = range(change.shape[1])
         line_with_band(axes, ages, change, "", **series_style(0))
@@ -100,14 +104,15 @@ def _project(features: np.ndarray, umap: bool) -> np.ndarray:
     except ImportError:
         raise InputError('--umap needs the umap extra: pip install ".[umap]"') from None
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        return UMAP(n_neighbors=min(15, len(features) - 1), init="pca", random_state=0, n_jobs=1).fit_transform(
-            features
-        )
+        projection = UMAP(n_neighbors=min(15, len(features) - 1), init="pca", random_state=0, n_jobs=1)
+        return projection.fit_transform(features)
 
 
 def _draw_features(context: Context, sheet: list[Recipe], figure: Any) -> None:
     for recipe, column in recipe_axes(figure, sheet, 2):
-        for axes, cell, trial in zip(column, _pair(context, recipe), _pairs(context, recipe)[0], strict=True):
+        for axes, cell, trial in zip(
+            column, _compared_cells(context, recipe), _paired_trials(context, recipe)[0], strict=True
+        ):
             with np.load(trial.path / FEATURES) as stored:
                 points, labels = _project(stored["features"].astype(np.float32), context.umap), stored["labels"]
             arrival = np.repeat(np.arange(len(trial.plan["task_sizes"])) + 1, trial.plan["task_sizes"])
@@ -149,7 +154,7 @@ def _against_balanced(context: Context) -> Iterator[Table]:
     rows = []
     for recipe in context.results.compared:
         if "balanced" in recipe.controls and (cell := context.results.chosen(recipe)):
-            for metric in (f"{classifier}_a_mean" for classifier in recipe.classifiers):
+            for metric in recipe.a_means:
                 gain, own = cell.gain(metric, over="balanced"), spread(cell.estimate(metric))
                 control = spread(recipe.controls["balanced"].estimate(metric))
                 subject = [f"{recipe.name}, {recipe.split}", cell.name, metric_name(metric)]

@@ -7,6 +7,7 @@ from tal_study.reporting.cells import Cell, Recipe
 from tal_study.reporting.context import Block, Context
 from tal_study.reporting.labels import CLASSIFIER_NAMES, MISSING, interval, method_rank, spread
 from tal_study.reporting.table import Signed, Table
+from tal_study.wording import joined
 
 _UNITS = "Percent: mean ± standard deviation over seeds."
 _MEASURES = {"a_mean": "A_Mean", "a_last": "A_Last"}
@@ -33,8 +34,10 @@ def comparison_tables(context: Context, recipes: list[Recipe]) -> Iterator[Table
     cells = _cells(context, recipes)
     selections = sorted({context.results.selection(cell) for cell in cells if cell in cell.recipe.contenders} - {""})
     note = f"{_UNITS} Gains over ce are paired; intervals uncorrected."
-    note += f" Of several cells, the best by NME A_Mean is shown: {'; '.join(selections)}." * bool(selections)
-    note += " † Q fell below 0 in the last task." * any(cell.q_below_zero for cell in cells)
+    if selections:
+        note += f" Of several cells, the best by NME A_Mean is shown: {'; '.join(selections)}."
+    if any(cell.q_below_zero for cell in cells):
+        note += " † Q fell below 0 in the last task."
     # What all rows share goes into the title, which keeps the table narrow.
     subjects = {r: {"Baseline": r.baseline, "Protocol": r.protocol, "Split": f"{r.split} split"} for r in recipes}
     seen = {key: {subject[key] for subject in subjects.values()} for key in ("Baseline", "Protocol", "Split")}
@@ -45,14 +48,14 @@ def comparison_tables(context: Context, recipes: list[Recipe]) -> Iterator[Table
         scored = [cell for cell in cells if classifier in cell.recipe.classifiers]
         rows = [[*(subjects[cell.recipe][key] for key in varying), *_scores(cell, classifier)] for cell in scored]
         if rows:
-            yield Table(f"main_{classifier}", f"{name} accuracy" + f": {shared}" * bool(shared), columns, rows, note)
+            yield Table(f"main_{classifier}", joined(f"{name} accuracy", shared, by=": "), columns, rows, note)
 
 
 def _scores(cell: Cell, classifier: str) -> list[object]:
     mean, last, forgetting = (spread(cell.estimate(f"{classifier}_{name}")) for name in (*_MEASURES, "forgetting"))
     gain, last_gain = (cell.gain(f"{classifier}_{name}") for name in _MEASURES)
     seeds = cell.shortfall or len(cell.done)
-    name = cell.name + " †" * cell.q_below_zero
+    name = f"{cell.name} †" if cell.q_below_zero else cell.name
     return [name, seeds, mean, Signed(gain.mean), interval(gain), last, Signed(last_gain.mean), forgetting]
 
 
@@ -67,7 +70,8 @@ def _by_protocol(cells: list[Cell], classifier: str) -> Table:
     def entry(cell: Cell | None, measure: str) -> str:
         if cell is None:
             return MISSING
-        return spread(cell.estimate(f"{classifier}_{measure}")) + f" [{cell.shortfall}]" * bool(cell.shortfall)
+        score = spread(cell.estimate(f"{classifier}_{measure}"))
+        return f"{score} [{cell.shortfall}]" if cell.shortfall else score
 
     columns = ["Baseline", "Loss", *(f"{protocol} {name}" for protocol in protocols for name in _MEASURES.values())]
     rows = [[*key, *(entry(row.get(p), m) for p in protocols for m in _MEASURES)] for key, row in by_row.items()]

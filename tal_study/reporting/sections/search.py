@@ -50,7 +50,7 @@ def confirmation(context: Context, name: str, search: Search) -> Iterator[Table]
     cells, rows = {cell.id: cell for cell in context.results.cells}, []
     for winner in (winner for winner in search["winners"] if winner["cell"] in cells):
         cell, score = cells[winner["cell"]], search["candidates"][winner["candidate"]]["score"]
-        for metric in (f"{classifier}_a_mean" for classifier in cell.recipe.classifiers):
+        for metric in cell.recipe.a_means:
             own, gain = spread(cell.estimate(metric)), cell.gain(metric)
             subject = [cell.recipe.name, cell.name, score, metric_name(metric), cell.shortfall or len(cell.done)]
             rows.append([*subject, own, Signed(gain.mean), interval(gain)])

@@ -8,6 +8,7 @@ from typing import Any
 from tal_study.reporting.cells import Cell, Recipe
 from tal_study.reporting.context import MOST_PLOTTED, Block, Context, left_out, numbered
 from tal_study.reporting.figure import CONTROL_STYLES, Plot, series_style, side_by_side
+from tal_study.wording import joined
 
 Draw = Callable[[Context, list[Recipe], Any], None]
 
@@ -20,10 +21,10 @@ def sheet_plots(
         subject = sheet[0].name if len(sheet) == 1 else sheet[0].protocol
         chosen = [(recipe, cell) for recipe in sheet if (cell := context.results.chosen(recipe))]
         shown = "; ".join(
-            ", ".join(filter(None, [f"{recipe.baseline}: {cell.name}", context.results.selection(cell)]))
+            joined(f"{recipe.baseline}: {cell.name}", context.results.selection(cell), by=", ")
             for recipe, cell in chosen
         )
-        full_caption = caption + f" Shown are {shown}." * bool(shown)
+        full_caption = f"{caption} Shown are {shown}." if shown else caption
         yield Plot(
             file_name, f"{title}: {subject}, {sheet[0].split} split", full_caption, partial(draw, context, sheet)
         )
