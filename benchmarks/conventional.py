@@ -65,10 +65,9 @@ def _transform(config: RunConfig) -> transforms.Compose:
         "flip": transforms.RandomHorizontalFlip(),
         "brightness": transforms.ColorJitter(brightness=63 / 255),
     }
-    centre = [transforms.Resize(config.stored_size), transforms.CenterCrop(config.image_size)]
-    steps = centre * (config.crop_ratio < 1 and "resized_crop" not in config.augment) + [
-        known[n] for n in config.augment
-    ]
+    steps = [known[name] for name in config.augment]
+    if config.crop_ratio < 1 and "resized_crop" not in config.augment:
+        steps = [transforms.Resize(config.stored_size), transforms.CenterCrop(config.image_size), *steps]
     return transforms.Compose(
         [*steps, transforms.ToTensor(), transforms.Normalize(*CHANNEL_STATISTICS[config.data_name])]
     )

@@ -60,9 +60,11 @@ def _checks(bench: Bench) -> bool:
     augment = "resized_crop,crop,flip,brightness,autoaugment_cifar10,cutout"
     settings = {"protocol": "cifar100-small", "data.root": bench.cifar(50), "data.classes": 15, "tasks": 3}
     settings |= {"epochs": 2, "lr": 0.002, "tal.lambda": 0.9, "augment": augment, "device": bench.device}
-    methods, verdicts = (*METHODS, "replay"), []
-    outcomes = bench.apart(check_method, [(settings | {"method": m},) for m in methods], 6 * (bench.device == "cuda"))
-    for method, (eager, resumed, captured, problems) in zip(methods, outcomes, strict=True):
+    cases = {method: settings | {"method": method} for method in (*METHODS, "replay")}
+    cases["der, looking frozen outputs up"] = settings | {"method": "der", "augment": "flip", "epochs": 3}
+    at_once, verdicts = len(cases) if bench.device == "cuda" else bench.jobs, []
+    outcomes = bench.apart(check_method, [(given,) for given in cases.values()], at_once)
+    for method, (eager, resumed, captured, problems) in zip(cases, outcomes, strict=True):
         close = all(math.isfinite(gap) and gap < _LOSS_TOLERANCE for gap in (eager, resumed))
         verdicts.append(close and not problems and (captured > 0 or bench.device == "cpu"))
         show(method, 100 * eager, 100 * resumed, captured, problems or "none", "pass" if verdicts[-1] else "FAIL")

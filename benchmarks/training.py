@@ -54,7 +54,7 @@ def step_ms(given: Settings, task_number: int, steps: int, device: str, conventi
 
 
 def compare_steps(bench: Bench, settings: Settings, steps: int, cases: Sequence[tuple[str, int]]) -> None:
-    files = bench.photos(steps * settings["batch_size"]) if settings["protocol"].startswith("food") else []
+    files = bench.photos(steps * settings["batch_size"]) if "cifar" not in settings["protocol"] else []
     calls = [
         (settings | {"method": method}, task, steps, bench.device, conventional, files)
         for method, task in cases
@@ -78,7 +78,8 @@ def steps(bench: Bench) -> None:
 
 def photos(bench: Bench) -> None:
     batch_size, count = (128, 24) if bench.device == "cuda" else (8, 1)
-    compare_steps(bench, {"protocol": "food101-10", "batch_size": batch_size}, count, EVERY_CASE)
+    for protocol in ("food101-10", "imagenet100-10"):
+        compare_steps(bench, {"protocol": protocol, "batch_size": batch_size}, count, EVERY_CASE)
 
 
 def bf16(bench: Bench) -> None:
