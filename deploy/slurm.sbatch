@@ -21,9 +21,9 @@ address=${nodes[0]}:$port
 run=$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}
 
 start_ray() {
-    srun --overlap --nodes=1 --ntasks=1 --nodelist="$1" --cpus-per-task="$SLURM_CPUS_PER_TASK" --output=/dev/null \
+    srun --overlap --nodes=1 --ntasks=1 --nodelist="$1" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
         python -m tal_study.ray_start --block --num-cpus="$SLURM_CPUS_PER_TASK" \
-        --object-store-memory=100000000 --min-worker-port=0 --max-worker-port=0 "${@:2}" &
+        --object-store-memory=100000000 --min-worker-port=0 --max-worker-port=0 "${@:2}" >/dev/null &
 }
 
 wait_for_nodes() {
