@@ -1,5 +1,6 @@
 import re
 import runpy
+import shlex
 from pathlib import Path
 
 import pytest
@@ -36,6 +37,21 @@ def test_the_loss_example_runs():
 def test_the_study_files_load(text):
     Path("example.yaml").write_text(text)
     assert "tal.r" in load_study("example.yaml").space
+
+
+COMMANDS = [
+    shlex.split(line, comments=True)[1:]
+    for page in PAGES
+    for line in "".join(examples(page, "sh")).splitlines()
+    if line.startswith("tal-study run ")
+]
+
+
+@pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
+def test_each_run_command_names_a_valid_study(words):
+    Path("mine.yaml").write_text(*examples("README.md", "yaml"))
+    study = load_study(words[1], [word for word in words[2:] if "=" in word])
+    assert "protocol" in study.fixed or "protocol" in study.space
 
 
 def test_every_key_is_documented():

@@ -86,11 +86,12 @@ class Verdict:
         sentences = [f"{opening} {outcome}.", f"{joined(gained, place, by=' at ')}."]
         average = self.averages.get((recipe, cells[0].loss, metric))
         if average and average.n > 1:
-            sentences.append(f"The {len(cells)} cells gain {_points(average)} on average.")
+            doubt = ", which could be chance among several tests" if _excludes_zero(average) and not on_average else ""
+            sentences.append(f"The {len(cells)} cells gain {_points(average)} on average{doubt}.")
         allowing = f"Allowing for {counted(self.comparisons, 'comparison')},"
         if len(cells) > 1:
             sentences.append(f"{allowing} cells better than ce: {len(better)}; worse: {len(worse)}.")
-        elif not (helped or hurt) and gains[best].low * gains[best].high > 0:
+        elif not (helped or hurt) and _excludes_zero(gains[best]):
             sentences.append(f"{allowing} that could be chance.")
         return " ".join(sentences)
 
@@ -98,6 +99,10 @@ class Verdict:
 def _points(gain: Estimate) -> str:
     bounds = f"95% interval {number(gain.low, True)} to {number(gain.high, True)}, " if gain.n > 1 else ""
     return f"{number(gain.mean, True)} points ({bounds}{counted(gain.n, 'seed')})"
+
+
+def _excludes_zero(gain: Estimate) -> bool:
+    return gain.low > 0 or gain.high < 0
 
 
 def _average(cells: list[Cell], metric: str) -> dict[int, float]:
