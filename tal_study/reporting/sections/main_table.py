@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from tal_study.reporting import published
-from tal_study.reporting.cells import Cell, Recipe
+from tal_study.reporting.cells import CONTROLS, Cell, Recipe
 from tal_study.reporting.context import Block, Context
 from tal_study.reporting.labels import CLASSIFIER_NAMES, MISSING, interval, method_rank, spread
 from tal_study.reporting.table import Signed, Table
 from tal_study.wording import joined
 
 _UNITS = "Percent: mean ± standard deviation over seeds."
+_BEST_OF_GRID = "Of a grid, the best cell by NME A_Mean is shown, and so was"
 _MEASURES = {"a_mean": "A_Mean", "a_last": "A_Last"}
 
 
@@ -32,10 +33,13 @@ def _cells(context: Context, recipes: list[Recipe]) -> list[Cell]:
 
 def comparison_tables(context: Context, recipes: list[Recipe]) -> Iterator[Table]:
     cells = _cells(context, recipes)
-    selections = sorted({context.results.selection(cell) for cell in cells if cell in cell.recipe.contenders} - {""})
-    note = f"{_UNITS} Gains over ce are paired; intervals uncorrected."
-    if selections:
-        note += f" Of several cells, the best by NME A_Mean is shown: {'; '.join(selections)}."
+    results, note = context.results, f"{_UNITS} Gains over ce are paired; intervals uncorrected."
+    selected = [cell for cell in cells if cell.loss not in CONTROLS and results.selection(cell)]
+    origins = {
+        results.selection(cell): "A search's winner was" if cell.id in results.confirmed else _BEST_OF_GRID
+        for cell in selected
+    }
+    note += "".join(f" {origin} {selection}." for selection, origin in origins.items())
     if any(cell.q_below_zero for cell in cells):
         note += " † Q fell below 0 in the last task."
     # What all rows share goes into the title, which keeps the table narrow.
