@@ -58,7 +58,7 @@ class Table:
             [
                 r"% Needs \usepackage{booktabs,graphicx}",
                 r"\begin{table}\centering",
-                rf"\caption{{{caption}}}",
+                rf"\caption{{{caption}}}\label{{tab:{self.name}}}\smallskip",
                 r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
                 rf"\begin{{tabular}}{{{'l' * len(self.columns)}}}",
                 *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
@@ -93,4 +93,5 @@ def _markdown(text: str) -> str:
 
 
 def _latex(text: str) -> str:
-    return re.sub(r"(?<![\w-])-(?=\d)", "$-$", " ".join(text.split()).translate(_LATEX))
+    escaped = re.sub(r"(?<![\w-])-(?=\d)", "$-$", " ".join(text.split()).translate(_LATEX))
+    return re.sub(r"\bA\\_(Mean|Last)\b", r"$A_\\mathrm{\1}$", escaped)

@@ -135,7 +135,9 @@ def test_a_searchs_headline_is_its_current_confirmed_result():
     assert answer.count("TAL helped") == 2
     assert f"r={record['winners'][0]['point']['tal.r']:g}, update=paper, selected on validation, retested" in answer
     assert "5 seeds" in answer and "validation split" not in answer
-    assert all(Path(f"out/report/search_{name}.png").exists() for name in ("history", "contour", "importance"))
+    assert all(
+        Path(f"out/report/search_{name}.png").exists() for name in ("history", "slices", "contour", "importance")
+    )
 
 
 def test_users_names_stay_text_in_every_format(tmp_path):

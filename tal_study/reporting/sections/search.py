@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tal_study.reporting.context import Block, Context, numbered
-from tal_study.reporting.figure import COLOURS, Plot, series_style, subplots
+from tal_study.reporting.figure import COLOURS, Plot, series_style, shared_legend, subplots
 from tal_study.reporting.labels import assignments, interval, key_name, metric_name, spread
 from tal_study.reporting.table import Signed, Table
 from tal_study.store.metrics import lower_is_better
@@ -16,6 +16,7 @@ from tal_study.store.search import mirrored, new_optuna_study, optuna_trial, par
 
 Search = dict[str, Any]
 _FEWEST_FOR_SHAPE = 4
+_MOST_SLICES = 4
 
 
 def blocks(context: Context) -> Iterator[Block]:
@@ -26,20 +27,30 @@ def blocks(context: Context) -> Iterator[Block]:
         if scored:
             caption = "Each point is a mean over seeds. These scores chose the winners, and so flatter them."
             yield Plot(f"{name}_history", f"Search history: {objective}", caption, partial(_draw_history, search))
-        ranges = [key for key, axis in search["space"].items() if "choices" not in axis]
         if len(scored) >= _FEWEST_FOR_SHAPE and len({candidate["score"] for candidate in scored}) > 1:
-            if len(ranges) > 1:
-                caption = "Scores interpolated between candidates, whatever their other settings."
-                draw = partial(_draw_contour, search, scored, ranges[:2])
-                yield Plot(f"{name}_contour", f"Search contour: {objective}", caption, draw)
-            caption = "Optuna's estimate of how much each setting matters. With few candidates it is rough."
-            draw = partial(_draw_importance, search, scored)
-            yield Plot(f"{name}_importance", f"Parameter importance: {objective}", caption, draw)
+            yield from _shape(name, objective, search, scored)
         rows = [
             [index, assignments(c["point"]), c.get("score"), _state(c)]
             for index, c in enumerate(search["candidates"], 1)
         ]
         yield Table(f"{name}_candidates", f"Candidates: {objective}", ["Candidate", "Settings", "Score", "State"], rows)
+
+
+def _shape(name: str, objective: str, search: Search, scored: list[dict[str, Any]]) -> Iterator[Plot]:
+    """How the score depends on the settings."""
+    ranges = [key for key, axis in search["space"].items() if "choices" not in axis]
+    if ranges:
+        caption = "Each point is a candidate, whatever its other settings."
+        draw = partial(_draw_slices, search, scored, ranges[:_MOST_SLICES])
+        yield Plot(f"{name}_slices", f"Score by setting: {objective}", caption, draw)
+    if len(ranges) > 1:
+        caption = "Scores interpolated between candidates, whatever their other settings."
+        draw = partial(_draw_contour, search, scored, ranges[:2])
+        yield Plot(f"{name}_contour", f"Search contour: {objective}", caption, draw)
+    if len(search["space"]) > 1:
+        caption = "Optuna's estimate of how much each setting matters. With few candidates it is rough."
+        draw = partial(_draw_importance, search, scored)
+        yield Plot(f"{name}_importance", f"Parameter importance: {objective}", caption, draw)
 
 
 def _state(candidate: dict[str, Any]) -> str:
@@ -60,15 +71,20 @@ def confirmation(context: Context, name: str, search: Search) -> Iterator[Table]
         yield Table(f"{name}_confirmed", "Winners, retrained on all training images", columns, rows, note)
 
 
+def _plot_scores(axes: Any, x: np.ndarray, candidates: list[dict[str, Any]]) -> None:
+    scores = np.array([candidate.get("score") for candidate in candidates], float)
+    baselines = np.array([candidate["baseline"] for candidate in candidates])
+    for index, baseline in enumerate(np.unique(baselines)):
+        own = baselines == baseline
+        axes.plot(x[own], scores[own], linestyle="none", label=baseline, **series_style(index))
+
+
 def _draw_history(search: Search, figure: Any) -> None:
     axes = subplots(figure, 1, 1, (6.5, 2.8))[0, 0]
     candidates = search["candidates"]
     numbers = np.arange(len(candidates)) + 1
     scores = np.array([candidate.get("score") for candidate in candidates], float)
-    baselines = np.array([candidate["baseline"] for candidate in candidates])
-    for index, baseline in enumerate(np.unique(baselines)):
-        own = baselines == baseline
-        axes.plot(numbers[own], scores[own], linestyle="none", label=baseline, **series_style(index))
+    _plot_scores(axes, numbers, candidates)
     running_best = (np.fmin if lower_is_better(search["objective"]) else np.fmax).accumulate(scores)
     axes.step(numbers, running_best, where="post", color="#333333", linewidth=0.9, label="best so far")
     diverged = [number for number, c in zip(numbers, candidates, strict=True) if _state(c) == "diverged"]
@@ -77,6 +93,13 @@ def _draw_history(search: Search, figure: Any) -> None:
     axes.locator_params(axis="x", integer=True)
     axes.set(xlabel="candidate", ylabel=metric_name(search["objective"]))
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+
+
+def _draw_slices(search: Search, scored: list[dict[str, Any]], keys: list[str], figure: Any) -> None:
+    for axes, key in zip(subplots(figure, 1, len(keys))[0], keys, strict=True):
+        _plot_scores(axes, _place(axes.xaxis, key, search["space"][key], scored), scored)
+        axes.set(ylabel=metric_name(search["objective"]))
+    shared_legend(figure, 3)
 
 
 def _draw_contour(search: Search, scored: list[dict[str, Any]], keys: list[str], figure: Any) -> None:
