@@ -47,6 +47,11 @@ class Panel:
     def controls(self) -> list[Cell]:
         return [c for recipe in self.recipes for c in recipe.controls.values() if c not in self.cells.values()]
 
+    def position_of(self, control: Cell) -> dict[str, Any]:
+        """Those of the axes that tell a control from the panel's others."""
+        own = control.coordinates
+        return {key: own[key] for key in self.axes if key in own and key != "loss" and len(self.recipes) > 1}
+
     def standing(self, metric: str) -> tuple[Cell | None, set[Cell]]:
         """The best cell, and those that cannot be told from it. One seed names neither."""
         rivals = [cell for cell in self.cells.values() if cell.can_win]

@@ -12,7 +12,16 @@ from tal_study.reporting.cells import Cell
 from tal_study.reporting.context import MOST_PLOTTED, Block, Context, left_out, numbered
 from tal_study.reporting.figure import Plot, subplots
 from tal_study.reporting.grids import TAL_AXES, Panel
-from tal_study.reporting.labels import CLASSIFIER_NAMES, MISSING, interval, key_name, metric_name, number, spread
+from tal_study.reporting.labels import (
+    CLASSIFIER_NAMES,
+    MISSING,
+    interval,
+    key_name,
+    metric_name,
+    number,
+    qualified,
+    spread,
+)
 from tal_study.reporting.table import Signed, Table
 from tal_study.settings.fields import text_of
 from tal_study.wording import joined
@@ -62,7 +71,7 @@ def grid_tables(name: str, panel: Panel) -> Iterator[Table]:
         entries = {at: _entry(cell, metric, _mark(cell, best, tied)) for at, cell in panel.cells.items()}
         rows = [[text_of(row), *(entries.get((row, column)) for column in columns)] for row in panel.along(0)]
         for control in panel.controls:
-            label = f"{control.loss}: {control.recipe.name}" if len(panel.recipes) > 1 else control.loss
+            label = qualified(control.loss, panel.position_of(control))
             rows.append([label, _entry(control, metric), *[""] * (len(columns) - 1)])
         yield Table(f"{name}_{classifier}", f"{metric_name(metric)}: {panel.title}, n={seeds}", header, rows, LEGEND)
 
