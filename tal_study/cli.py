@@ -99,6 +99,7 @@ def program() -> int:
     """`main`, in a process of its own."""
     # Importing torch makes a million objects that live until exit. Scanning them takes a third of a short command.
     gc.set_threshold(200_000)
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # a Latin-1 locale has no λ
     try:
         return main()
     finally:

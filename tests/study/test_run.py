@@ -95,6 +95,10 @@ def test_a_reader_that_leaves_early_gets_no_traceback():
         assert (status.stderr.read(), status.wait()) == ("", 1)
 
 
+def test_a_terminal_without_greek_letters_still_gets_its_output():
+    assert "The paper's ? ? r table" in tal_study("list", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+
+
 def test_a_dry_run_names_a_folder_that_cannot_be_written():
     script = shlex.join([*COMMAND, "run", "quickstart", "--out", "disk/runs/out", "--dry-run"])
     done = subprocess.run(with_private_tmpfs("disk", "1m,ro", script), capture_output=True, text=True)
