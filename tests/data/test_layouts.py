@@ -177,6 +177,35 @@ def test_an_ambiguous_list_is_refused_with_its_cause(tmp_path, second_line, mess
         load(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        (",path,label", "7,{},{}"),
+        ("\tpath\tlabel", "7\t{}\t{}"),
+        ("Class;File", "{1};{0}"),
+        ("id, image, class_name, label, notes", '7, "{}", x, {}, "dark, blurred"'),
+        ("path,label,,", "{},{},,"),
+    ],
+    ids=["pandas", "pandas with tabs", "label first", "more columns", "empty columns"],
+)
+def test_a_header_picks_the_label_among_other_columns(tmp_path, header, row):
+    paths = images.class_folders(tmp_path / "photos", PETS)
+    from_folders = contents(load("photos"))
+    rows = [row.format(path.relative_to(tmp_path / "photos"), path.parent.name) for path in paths]
+    Path("photos/train.csv").write_text("\n".join([header, *rows]))
+    assert contents(load("photos")) == from_folders
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("file,class_id,class_name\na.png,0,cat", "any of class_id, class_name"), ("id,file,label\n1,a.png,", "line 2")],
+)
+def test_an_ambiguous_table_is_refused_with_its_cause(text, message):
+    Path("train.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        load(".")
+
+
 def test_copies_of_a_photo_are_never_split_between_training_and_test(tmp_path):
     for path in images.class_folders(tmp_path / "photos", PETS, 10):
         shutil.copy(path, path.with_name(f"Copy of {path.name}"))
