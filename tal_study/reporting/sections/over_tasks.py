@@ -37,10 +37,10 @@ def _draw_curves(context: Context, sheet: list[Recipe], figure: Any) -> None:
             curves = [[task["accuracy"][f"{classifier}_top1"] for task in trial.tasks] for trial in cell.done]
             line_with_band(axes, tasks, np.array(curves), **cell_style(cell, sheet))
         whole_ticks(axes, len(tasks))
+        axes.set(xlabel="task", ylabel=f"{CLASSIFIER_NAMES[classifier]} accuracy (%)")
+    for axes in figure.axes:  # an interval over few seeds can reach past what is possible
         low, high = axes.get_ylim()
-        axes.set(
-            xlabel="task", ylabel=f"{CLASSIFIER_NAMES[classifier]} accuracy (%)", ylim=(max(low, 0), min(high, 101))
-        )
+        axes.set_ylim(max(low, 0), min(high, 101))
     shared_legend(figure)
 
 

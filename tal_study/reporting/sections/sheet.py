@@ -39,10 +39,14 @@ def recipe_axes(figure: Any, sheet: list[Recipe], views: int) -> Iterator[tuple[
 
 
 def classifier_axes(figure: Any, sheet: list[Recipe]) -> Iterator[tuple[Recipe, str, Any]]:
+    """The baselines share each classifier's scale, so that they can be compared by eye."""
     classifiers = max((recipe.classifiers for recipe in sheet), key=len)
+    leftmost: dict[str, Any] = {}
     for recipe, column in recipe_axes(figure, sheet, len(classifiers)):
         for classifier, axes in zip(classifiers, column, strict=True):
             if classifier in recipe.classifiers:
+                if leftmost.setdefault(classifier, axes) is not axes:
+                    axes.sharey(leftmost[classifier])
                 yield recipe, classifier, axes
             else:
                 axes.set_axis_off()
