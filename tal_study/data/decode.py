@@ -17,10 +17,10 @@ def source_bytes(content: Content) -> bytes:
     return content.read_bytes() if isinstance(content, Path) else content
 
 
-def decode(content: Content, side: int, camera_photo: bool) -> tuple[np.ndarray, bytes]:
+def decode(content: Content, side: int, own_photo: bool) -> tuple[np.ndarray, bytes]:
     """The image with its short side resized to `side` and its centre kept, and a hash of its source.
 
-    A `camera_photo` is turned upright and decoded at reduced size. Benchmark images are not, as in torchvision.
+    An `own_photo` is turned upright and decoded at reduced size. Benchmark images are not, as in torchvision.
     """
     source = source_bytes(content)
     image: Image.Image
@@ -28,10 +28,10 @@ def decode(content: Content, side: int, camera_photo: bool) -> tuple[np.ndarray,
         image = Image.fromarray(content)
     else:
         image = Image.open(io.BytesIO(source))
-        if camera_photo:
+        if own_photo:
             image.draft("RGB", (2 * side, 2 * side))
         image.load()
-        if camera_photo:
+        if own_photo:
             with suppress(Exception):  # a broken EXIF block raises almost anything, and the pixels are fine
                 ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I;16"):  # convert() would clip it to white
