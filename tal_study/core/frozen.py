@@ -75,6 +75,7 @@ class FrozenOutputs:
             table = self._tabulate(module)
             if self._agrees(table[self.entries], outputs):
                 self.tables[module] = table
+                return table[self.entries]  # so that a resumed phase's first step rounds as any other
         return outputs
 
     def _agrees(self, looked_up: Tensor, computed: Tensor) -> bool:

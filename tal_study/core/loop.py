@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch import Tensor
 from tal_study.core.accelerate import AcceleratedStep, Acceleration
 from tal_study.core.augment import Pipeline
 from tal_study.core.method import Method, Phase
+from tal_study.core.state import module_state, random_state, restore_module, restore_random
 from tal_study.core.step import Step
 from tal_study.data.stream import Task
 from tal_study.errors import Diverged
@@ -29,7 +31,7 @@ class Epoch:
 
 
 def derive_seed(*parts: object) -> int:
-    """Each task and phase has a seed of its own, so a resumed run needs no stored random state."""
+    """Each task and phase has a seed of its own, so a checkpoint between tasks needs no random state."""
     return int(digest(parts, 15), 16)
 
 
@@ -48,25 +50,56 @@ class Trainer:
     pipeline: Pipeline
     acceleration: Acceleration
 
-    def fit(self, task: Task, phase: Phase, images: Tensor, labels: Tensor) -> Iterator[Epoch]:
-        config, count = self.config, len(images)
+    def fit(self, task: Task, phase: Phase, images: Tensor, labels: Tensor) -> "PhaseRun":
         weight_decay = phase.weight_decay
         if weight_decay is None:
-            weight_decay = config.weight_decay if task.index else config.first_weight_decay
-        step = Step(self.method, phase, self.pipeline, images, labels, config, weight_decay)
+            weight_decay = self.config.weight_decay if task.index else self.config.first_weight_decay
+        step = Step(self.method, phase, self.pipeline, images, labels, self.config, weight_decay)
+        return PhaseRun(task, step, self.acceleration)
+
+
+class PhaseRun:
+    """The epochs of one phase. After each, `state_dict` holds all that the rest of them depend on."""
+
+    def __init__(self, task: Task, step: Step, acceleration: Acceleration) -> None:
+        self.task, self.step, self.acceleration = task, step, acceleration
+        self.device = step.images.device
+        self.generator = torch.Generator().manual_seed(derive_seed(step.config.seed, task.index, step.phase.name))
+        self.finished_epochs = 0
+
+    def __iter__(self) -> Iterator[Epoch]:
+        task, step, generator = self.task, self.step, self.generator
+        config, phase, count = step.config, step.phase, len(step.images)
         accelerated = AcceleratedStep(step, self.acceleration)
-        generator = torch.Generator().manual_seed(derive_seed(config.seed, task.index, phase.name))
-        for epoch in range(config.epochs):
+        for epoch in range(self.finished_epochs, config.epochs):
             started = time.perf_counter()
             lr = learning_rate(config, task, phase, epoch)
             step.lr.fill_(lr)
             step.totals.zero_()
-            order = torch.randperm(count, generator=generator).to(images.device)
-            draws = torch.rand(count, phase.views, sum(self.pipeline.widths), generator=generator).to(images.device)
+            order = torch.randperm(count, generator=generator).to(self.device)
+            draws = torch.rand(count, phase.views, sum(step.pipeline.widths), generator=generator).to(self.device)
             for batch in zip(order.split(config.batch_size), draws.split(config.batch_size), strict=True):
                 accelerated(*batch)
             means = (step.totals / count).tolist()  # the epoch's one read from the device
             if not all(map(math.isfinite, means)):
                 raise Diverged(task.index + 1, epoch + 1)
+            self.finished_epochs += 1
             losses = dict(zip(step.names, means, strict=True))
             yield Epoch(task.index + 1, phase.name, epoch + 1, lr, losses, time.perf_counter() - started)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "finished_epochs": self.finished_epochs,
+            "method": module_state(self.step.method),
+            "optimiser": [momentum.to("cpu", copy=True) for momentum in self.step.momenta],
+            "batches": self.generator.get_state(),
+            "random": random_state(self.device),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.finished_epochs = state["finished_epochs"]
+        restore_module(self.step.method, state["method"], self.device)
+        for momentum, saved in zip(self.step.momenta, state["optimiser"], strict=True):
+            momentum.copy_(saved)
+        self.generator.set_state(state["batches"])
+        restore_random(state["random"], self.device)

@@ -14,8 +14,9 @@ from tal_study.core.accelerate import Acceleration
 from tal_study.core.augment import Pipeline
 from tal_study.core.evaluate import Evaluator, rows_and_labels
 from tal_study.core.execution import executing
-from tal_study.core.loop import Epoch, Trainer, derive_seed
+from tal_study.core.loop import Epoch, PhaseRun, Trainer, derive_seed
 from tal_study.core.method import Method, Phase
+from tal_study.core.state import seed_everything
 from tal_study.data.stream import Task, TaskStream
 from tal_study.errors import Diverged
 from tal_study.settings.config import RunConfig
@@ -33,7 +34,7 @@ class IncrementalRun:
         self, config: RunConfig, make_method: Callable[[], Method], stream: TaskStream, device: torch.device
     ) -> None:
         self.config, self.stream, self.device = config, stream, device
-        torch.manual_seed(derive_seed(config.seed))
+        seed_everything(derive_seed(config.seed))
         self.method = make_method()
         pipeline = Pipeline(config).to(device)
         self.trainer = Trainer(self.method, config, pipeline, Acceleration.default(config, device))
@@ -42,6 +43,9 @@ class IncrementalRun:
         self.evaluator = Evaluator(self.method, pipeline, stream, batch_size, device)
         self.exemplars: list[np.ndarray] = []
         self.finished_tasks = 0
+        self._ended_phases: list[dict[str, Any]] = []  # of the task in hand
+        self._phase: PhaseRun | None = None
+        self._resumed: dict[str, Any] = {}
 
     def state_dict(self) -> dict[str, Any]:
         exemplars = [torch.from_numpy(rows.copy()) for rows in self.exemplars]
@@ -54,23 +58,42 @@ class IncrementalRun:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.finished_tasks = state["finished_tasks"]
         for index in range(self.finished_tasks):
+            if index == self.finished_tasks - 1:
+                # The last task's frozen copies may serve in `forward`, so they must be of trained weights.
+                shapes = {key: getattr(value, "shape", None) for key, value in self.method.state_dict().items()}
+                fitting = {k: v for k, v in state["method"].items() if shapes.get(k) == getattr(v, "shape", ())}
+                self.method.load_state_dict(fitting, strict=False)
             for _ in self.begin(self.stream.task(index)):  # grows the network to the stored shapes
                 pass
         self.method.load_state_dict(state["method"])
         self.exemplars = [rows.numpy() for rows in state["exemplars"]]
 
+    def progress(self) -> dict[str, Any]:
+        """At an `Epoch`: what the task in hand has added to the last `state_dict`."""
+        assert self._phase is not None
+        return {
+            "finished_tasks": self.finished_tasks,
+            "phases": [*self._ended_phases, self._phase.state_dict()],
+            "seconds": time.perf_counter() - self._started,
+        }
+
+    def load_progress(self, progress: dict[str, Any]) -> int:
+        """Returns how many epochs of the next task it spares: none, if it is left over from another task."""
+        self._resumed = progress if progress["finished_tasks"] == self.finished_tasks else {}
+        return sum(phase["finished_epochs"] for phase in self._resumed.get("phases", ()))
+
     def begin(self, task: Task) -> Iterator[Phase]:
         self.method.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         # Seeded apart, so that a loss that draws random numbers cannot change the initial weights.
-        torch.manual_seed(derive_seed(self.config.seed, task.index, "criterion"))
+        seed_everything(derive_seed(self.config.seed, task.index, "criterion"))
         self.method.criterion.begin_task(task)
-        torch.manual_seed(derive_seed(self.config.seed, task.index))
+        seed_everything(derive_seed(self.config.seed, task.index))
         return self.method.phases(task)
 
     def __iter__(self) -> Iterator[Epoch | TaskResult]:
         """Train the remaining tasks. At each `TaskResult`, `state_dict` is a checkpoint."""
         while self.finished_tasks < len(self.stream.sizes):
-            started = time.perf_counter()
+            started = self._started = time.perf_counter() - self._resumed.get("seconds", 0)
             task = self.stream.task(self.finished_tasks)
             yield from self._train(task)
             trained = time.perf_counter()
@@ -81,8 +104,16 @@ class IncrementalRun:
 
     def _train(self, task: Task) -> Iterator[Epoch]:
         images, labels = self.load(task)
+        stored, self._resumed = self._resumed.get("phases", []), {}
+        # Ended phases are replayed from their last states, since the code between phases reads those weights.
         for phase in self.begin(task):
-            yield from self.trainer.fit(task, phase, images, labels)
+            self._phase = self.trainer.fit(task, phase, images, labels)
+            if stored:
+                self._phase.load_state_dict(stored.pop(0))
+            yield from self._phase
+            self._ended_phases.append(self._phase.state_dict())
+            self._phase = None
+        self._ended_phases.clear()
 
     def load(self, task: Task) -> tuple[Tensor, Tensor]:
         """The task's images and the memory, on the device."""

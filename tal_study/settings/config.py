@@ -12,7 +12,7 @@ Precision = Literal["fp32", "bf16"]
 MAX_SEED = 2**32 - 1
 
 # These say where and how a trial runs, not what it computes, so they stay out of its id.
-PLACEMENT_KEYS = ("protocol", "data.root", "device", "compile", "cuda_graph")
+PLACEMENT_KEYS = ("protocol", "data.root", "device", "compile", "cuda_graph", "checkpoint_minutes")
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ class RunConfig:
     device: str = "auto"
     compile: bool | None = None
     cuda_graph: bool = True
+    checkpoint_minutes: float = setting(10.0, least=0)
 
     @property
     def stored_size(self) -> int:

@@ -16,6 +16,7 @@ ENVIRONMENT, LOG, CHECKPOINT, FEATURES, LOCK = (
     "features.npz",
     "lock",
 )
+PROGRESS = "progress.pt"
 ENDED = ("done", "diverged")  # a failed trial has not ended: the next run tries it again
 
 

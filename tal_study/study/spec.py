@@ -148,7 +148,7 @@ def _check(name: str, source: str, entries: dict[str, Any], schema: Schema) -> S
     if not options.seeds:
         raise InputError("seeds: needs at least one, such as [0]")
     space = parse_space(space_entries, schema)
-    if placed := space.extremes().keys() & {"device", "compile", "cuda_graph"}:
+    if placed := space.extremes().keys() & {"device", "compile", "cuda_graph", "checkpoint_minutes"}:
         raise InputError(f"search.space.{min(placed)}: does not change a result, so it cannot be an axis")
     study = Study(name, source, schema, options, schema.parse_all(fixed.items()), space)
     _check_kind(study)

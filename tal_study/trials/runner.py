@@ -87,6 +87,7 @@ class TrialRunner:
         run = IncrementalRun(config, lambda: make_method(self.schema, self.trial.settings), stream, device)
         self._resume(run)
         acceleration, reported = run.trainer.acceleration, 0
+        saved = time.monotonic()
         for event in run:
             for reason in acceleration.fallbacks[reported:]:
                 self._log(reason)
@@ -94,9 +95,14 @@ class TrialRunner:
             if isinstance(event, Epoch):
                 by_arrival = {key: values for key, values in run.criterion_by_arrival().items() if key != "lowest_q"}
                 append_line(self.path / layout.EPOCHS, asdict(event) | {"time": time.time(), "by_arrival": by_arrival})
+                if time.monotonic() - saved >= 60 * config.checkpoint_minutes:
+                    with atomic_write(self.path / layout.PROGRESS) as file:
+                        torch.save(run.progress(), file)
+                    saved = time.monotonic()
                 continue
             speed = {"compiled": acceleration.compile, "cuda_graph": acceleration.capture is not None}
             self._commit(run, event.record | speed | {"fallbacks": list(acceleration.fallbacks)})
+            saved = time.monotonic()
         with atomic_write(self.path / layout.FEATURES) as file:
             np.savez_compressed(file, **run.sample_features())  # type: ignore[arg-type]
 
@@ -126,9 +132,14 @@ class TrialRunner:
             run.load_state_dict(state)
             self.tasks = json.loads(state["tasks"])
             self._log(f"going on after task {len(self.tasks)}")
+        spared = 0
+        if (self.path / layout.PROGRESS).exists():
+            spared = run.load_progress(torch.load(self.path / layout.PROGRESS, map_location="cpu", weights_only=True))
+            self._log(f"keeping {spared} epochs of task {len(self.tasks) + 1}")
         write_json(self.path / layout.TASKS, self.tasks)
         epochs = self.folder.trial(self.trial.id).epochs
-        write_lines(self.path / layout.EPOCHS, [epoch for epoch in epochs if epoch["task"] <= len(self.tasks)])
+        kept = sum(epoch["task"] <= len(self.tasks) for epoch in epochs) + spared
+        write_lines(self.path / layout.EPOCHS, epochs[:kept])
 
     def _commit(self, run: IncrementalRun, record: dict[str, Any]) -> None:
         """The checkpoint carries the records, so one rename makes both the task and its scores final."""
@@ -136,6 +147,7 @@ class TrialRunner:
         with atomic_write(self.path / layout.CHECKPOINT) as file:
             torch.save(run.state_dict() | {"tasks": json.dumps(tasks)}, file)
         self.tasks = tasks
+        (self.path / layout.PROGRESS).unlink(missing_ok=True)
         write_json(self.path / layout.TASKS, tasks)
         top1 = (f"{key[:-5]} {value:.2f}" for key, value in record["accuracy"].items() if key.endswith("top1"))
         where = f"task {record['task']}/{len(run.stream.sizes)}, {record['classes']} classes"

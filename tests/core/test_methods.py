@@ -37,7 +37,8 @@ def watch_phases(run):
         trained = {name for name, module in modules.items() if any(module in list(m.modules()) for m in moving)}
         before = deepcopy(run.method.state_dict())
         calls.clear()
-        yield from fit(task, phase, images, labels)
+        fitted = fit(task, phase, images, labels)
+        list(fitted)
         steps = run.config.epochs * -(-len(images) // run.config.batch_size)
         assert calls == [True] * steps * (phase.name != "compress" and run.method.uses_criterion)
         for key, value in run.method.state_dict().items():
@@ -46,6 +47,7 @@ def watch_phases(run):
                 assert torch.equal(value, before[key]), f"{key} is frozen in {phase.name}"
             elif key.endswith(("weight", "running_mean")):
                 assert not torch.equal(value, before[key]), f"{key} trains in {phase.name}"
+        return fitted
 
     run.trainer.fit = watched
 
