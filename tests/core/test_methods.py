@@ -2,7 +2,7 @@ from copy import deepcopy
 
 import pytest
 import torch
-from support.training import SHORT, make_run, planned, same_state, scores
+from support.training import ARMS, SHORT, make_run, planned, same_state, scores
 from torch import nn
 
 from tal_study.core.frozen import FrozenOutputs
@@ -16,8 +16,6 @@ from tal_study.data.stream import Task
 from tal_study.settings.config import RunConfig
 from tal_study.trials.planner import make_method
 
-METHODS = ("icarl", "foster", "memo", "der", "tagfex", "replay")
-ARMS = [*((method, loss) for method in METHODS for loss in ("ce", "tal", "balanced")), ("finetune", "ce")]
 EVERY_AUGMENTATION = "resized_crop,crop,flip,brightness,autoaugment_cifar10,cutout"
 
 

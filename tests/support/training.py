@@ -8,6 +8,8 @@ from tal_study.trials.schema import Schema
 
 FAULTY = Path(__file__).with_name("faulty.py")
 SHORT = {"protocol": "digits", "data.classes": 6, "tasks": 3, "epochs": 2}
+METHODS = ("icarl", "foster", "memo", "der", "tagfex", "replay")
+ARMS = [*((method, loss) for method in METHODS for loss in ("ce", "tal", "balanced")), ("finetune", "ce")]
 TINY_IMAGES = {"protocol": "images", "backbone": "resnet8", "image_size": 8, "crop_ratio": 1, "epochs": 1}
 
 
@@ -15,6 +17,11 @@ def planned(settings):
     planner = Planner(Schema([FAULTY.parent]))
     trial = planner.trial(planner.schema.parse_all(settings.items()))
     return trial, planner.stream(trial.settings | trial.placement), planner
+
+
+def new_method(settings):
+    trial, _, planner = planned(settings)
+    return make_method(planner.schema, trial.settings)
 
 
 def make_run(settings, device="cpu"):
