@@ -8,7 +8,7 @@ __version__ = "0.3.0"
 if TYPE_CHECKING:
     from tal_study.api import catalog, load, plan, report, run, status, train, ui
     from tal_study.core.backbones import Backbone
-    from tal_study.core.criteria import Criterion
+    from tal_study.core.criteria import TAL, Criterion
     from tal_study.core.frozen import Frozen
     from tal_study.core.layers import distillation, grow_head
     from tal_study.core.method import Method, Phase, SingleNetwork
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tal_study.settings.fields import setting
 
 __all__ = [
+    "TAL",
     "Backbone",
     "Criterion",
     "Frozen",
@@ -44,6 +45,7 @@ __all__ = [
 _HOMES = {
     "Backbone": "core.backbones",
     "Criterion": "core.criteria",
+    "TAL": "core.criteria",
     "Frozen": "core.frozen",
     "TemporalAdjustedLoss": "core.tal",
     "Task": "data.stream",

@@ -20,7 +20,7 @@ def examples(page, language):
 
 def test_the_worked_example_runs_on_rays_workers():
     Path("project").mkdir()
-    Path("project/lab.py").write_text(*examples("docs/extending.md", "python"))
+    Path("project/lab.py").write_text("".join(examples("docs/extending.md", "python")))
     Path("project/focal.yaml").write_text(*examples("docs/extending.md", "yaml"))
     outcome = tal_study.run("project/focal.yaml", quiet=True)
     assert (outcome.status.done, outcome.status.complete) == (4, True)
@@ -28,8 +28,22 @@ def test_the_worked_example_runs_on_rays_workers():
     assert all("anchor" in trial.epochs[-1]["losses"] for trial in trials_in(outcome.folder))
 
 
+def test_the_variant_of_tal_trains_with_its_own_option_and_records_q():
+    Path("lab.py").write_text("".join(examples("docs/extending.md", "python")))
+    settings = {"protocol": "digits", "data.classes": 4, "tasks": 2, "epochs": 2, "loss": "lab:Saturating"}
+    states = []
+    for sharpness in (1, 8):
+        trial = tal_study.train(
+            settings | {"saturating.lambda": 0.8, "saturating.sharpness": sharpness}, "out", quiet=True
+        )
+        assert trial.status == "done"
+        states.append(trial.tasks[-1]["per_class"])
+    assert max(states[1]["q"]) < max(states[0]["q"])  # a steeper weight pulls Q down harder
+    assert all(min(state["weight"]) < 1 < max(state["weight"]) for state in states)
+
+
 def test_the_loss_example_runs():
-    Path("example.py").write_text(*examples("docs/loss.md", "python"))
+    Path("example.py").write_text("".join(examples("docs/loss.md", "python")))
     assert runpy.run_path("example.py")["criterion"].alpha == pytest.approx(39)
 
 

@@ -1,13 +1,15 @@
 """The losses that can fill a method's classification slot."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from tal_study.core.component import Component
-from tal_study.core.tal import TemporalAdjustedLoss, Update
+from tal_study.core.tal import TemporalAdjustedLoss
+from tal_study.core.tal_math import Update
 from tal_study.data.stream import Task
 from tal_study.settings.fields import setting
 
@@ -49,6 +51,9 @@ class Balanced(Criterion):
 class TAL(Criterion):
     """The Temporal-Adjusted Loss."""
 
+    # A variant names its own, which gets the fields that the variant adds to `Options` as keywords.
+    loss_class: ClassVar[type[TemporalAdjustedLoss]] = TemporalAdjustedLoss
+
     @dataclass(frozen=True)
     class Options:
         lam: float = setting(0.995, "lambda", above=0, below=1)
@@ -59,7 +64,10 @@ class TAL(Criterion):
 
     def __init__(self, options: Options | None = None) -> None:
         super().__init__(options)
-        self.loss = TemporalAdjustedLoss(1, self.options.lam, self.options.r, self.options.update)
+        inherited = {field.name for field in fields(TAL.Options)}
+        added = {name: value for name, value in vars(self.options).items() if name not in inherited}
+        self.loss = self.loss_class(1, self.options.lam, self.options.r, self.options.update, **added)
+        self.loss.process_group = None  # a trial is one process, even inside a caller's distributed job
 
     def begin_task(self, task: Task) -> None:
         self.loss.grow(task.total)

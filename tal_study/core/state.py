@@ -26,7 +26,8 @@ def module_state(root: nn.Module) -> dict[str, dict[str, Any]]:
 def restore_module(root: nn.Module, state: dict[str, dict[str, Any]], device: torch.device) -> None:
     for path, entries in state.items():
         module = root.get_submodule(path)
-        for name, saved in entries.items():
+        # Numbers first, since setting one may rescale a tensor, as TAL's `lam` does.
+        for name, saved in sorted(entries.items(), key=lambda entry: isinstance(entry[1], Tensor)):
             current = getattr(module, name, None)
             if not isinstance(saved, Tensor):
                 setattr(module, name, saved)

@@ -2,7 +2,7 @@
 
 import torch
 
-from tal_study.core.tal import Update, advance_q, negative_share, relative_q
+from tal_study.core.tal_math import Update, advance_q, negative_share, relative_q
 from tal_study.data.stream import Task
 
 _STEPS = 1000
@@ -20,7 +20,7 @@ def oscillates(task: Task, batch_size: int, cells: list[tuple[float, float, Upda
     q = torch.zeros(len(cells), _COPIES, dtype=torch.float64)
     lowest = torch.zeros_like(q)
     for step, share in enumerate(shares):
-        advance_q(q, share, relative_q(q, lam) ** r, lam, gamma)
+        advance_q(q, share, gamma * (1 - share) * relative_q(q, lam) ** r, lam)
         if step >= _STEPS // 2:  # the start from zero is not the last task's
             lowest.clamp_(max=q)
     return (lowest < 0).any(1).tolist()
