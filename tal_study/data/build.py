@@ -1,96 +1,74 @@
-"""Decode a listing, in parallel, into the files of a `Dataset`."""
+"""From a listing to the files of a `Dataset`."""
 
 import hashlib
-import os
-import sys
-import time
-import warnings
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, islice
+from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
-from PIL import UnidentifiedImageError
 
-from tal_study.data.decode import decode
-from tal_study.data.listing import Content, Listing
-from tal_study.data.splits import leak_notes, mark_test_images
+from tal_study.data.listing import Listing, printable
+from tal_study.data.pixel_file import PixelFile
+from tal_study.data.splits import TEST_SHARE, check_own_split, hold_out
 from tal_study.errors import InputError
 from tal_study.files import digest, write_json
-from tal_study.machine import available_cpus
-
-_CHUNK = 64
-_SMALL_SIDE = 32
+from tal_study.wording import capped
 
 
 def build(listing: Listing, folder: Path, side: int, own_photos: bool) -> None:
-    names = [name for part in listing.parts for name in part.names]
+    check_own_split(listing)
+    classes = [printable(listing.renamed.get(name, name)) for name in listing.classes]
     class_index = {name: index for index, name in enumerate(listing.classes)}
-    labels = np.array([class_index.get(label, -1) for part in listing.parts for label in part.labels])
-    is_test = mark_test_images(listing, labels)
+    listed = np.array([class_index.get(label, -1) for part in listing.parts for label in part.labels])
+    wanted = listed >= 0
+    labels = listed[wanted]
+    names = [printable(name) for name in compress(chain.from_iterable(part.names for part in listing.parts), wanted)]
 
-    train, test = np.flatnonzero((labels >= 0) & ~is_test), np.flatnonzero((labels >= 0) & is_test)
-    positions = np.concatenate([train, test])
-    row_of = {position: row for row, position in enumerate(positions.tolist())}
-    contents = enumerate(chain.from_iterable(part.contents() for part in listing.parts))
-    jobs = ((row_of[position], names[position], content) for position, content in contents if position in row_of)
-    hashes = _decode_all(jobs, len(positions), folder / "images.u8", side, own_photos)
+    file = PixelFile(folder / "images.u8", names, side, own_photos)
+    file.write(lambda: compress(chain.from_iterable(part.contents() for part in listing.parts), wanted))
+    originals = file.originals()
+    notes = [f"Pixel values from {low:g} to {high:g} are black to white." for low, high in file.ranges.values()]
+    blanks = _blank_notes(file, labels, originals, classes)
+    if listing.test:
+        is_test = np.flatnonzero(wanted) >= len(listing.train.labels)
+    else:
+        is_test = hold_out(labels, originals, TEST_SHARE)
+        if unsplit := np.setxor1d(labels[is_test], labels[~is_test]).tolist():
+            named = ", ".join(capped([classes[label] for label in unsplit]))
+            raise InputError(f"these classes need two different images of their own, to hold one out: {named}")
 
-    np.save(folder / "labels.npy", labels[positions])
-    classes = [listing.renamed.get(name, name) for name in listing.classes]
-    pixels = hashlib.sha256(b"".join(hashes)).hexdigest()
-    test_names = [names[position] for position in test]
-    # Benchmarks have known copies, and are used as they are published.
-    leaks = leak_notes(hashes, len(train), test_names) if own_photos else []
+    positions, train_count = np.argsort(is_test, kind="stable"), int((~is_test).sum())
+    for name, values in (("labels", labels[positions]), ("originals", originals[positions]), ("positions", positions)):
+        np.save(folder / f"{name}.npy", values)
+    sources = hashlib.sha256(b"".join(file.identities[position] for position in positions)).hexdigest()
     meta = {
-        "fingerprint": digest([pixels, labels[positions].tolist(), len(train), classes]),
+        "fingerprint": digest([sources, labels[positions].tolist(), train_count, classes]),
         "classes": classes,
         "side": side,
-        "train_count": len(train),
-        "held_out": [] if listing.test else test_names,
-        "notes": listing.notes + leaks,
+        "train_count": train_count,
+        "ranges": file.ranges,
+        "held_out": [] if listing.test else list(compress(names, is_test)),
+        # Benchmarks have known copies, and are used as they are published.
+        "notes": notes + blanks + _copy_notes(names, labels, originals, is_test) if own_photos else notes,
     }
     write_json(folder / "meta.json", meta)
 
 
-def _decode_all(
-    jobs: Iterator[tuple[int, str, Content]], count: int, target: Path, side: int, own_photos: bool
-) -> list[bytes]:
-    hashes = [b""] * count
-    unreadable = []
-
-    def store(chunk: list[tuple[int, str, Content]]) -> int:
-        for row, name, content in chunk:
-            try:
-                pixels, hashes[row] = decode(content, side, own_photos)
-            except UnidentifiedImageError:
-                unreadable.append(f"{name}: not an image that Pillow can read")
-            except Exception as error:  # Pillow's decoders raise many kinds
-                unreadable.append(f"{name}: {getattr(error, 'strerror', None) or error}")
-            else:
-                # Writing through a map would turn a full disk into SIGBUS.
-                if os.pwrite(stream.fileno(), pixels.tobytes(), row * pixels.size) < pixels.size:
-                    raise OSError(f"no space left for {target}")
-        return len(chunk)
-
-    # Pillow decodes without the GIL, but tiny images spend their time holding it.
-    threads = available_cpus() if side > _SMALL_SIDE else 1
-    chunks = iter(lambda: list(islice(jobs, _CHUNK)), [])
-    done, started = 0, time.monotonic()
-    with target.open("wb") as stream, ThreadPoolExecutor(threads) as pool, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="PIL")
-        while window := list(islice(chunks, 8 * threads)):
-            done += sum(pool.map(store, window))
-            _show_progress(done, count, time.monotonic() - started)
-        os.fsync(stream.fileno())
-    if unreadable:
-        raise InputError("\n  ".join([f"{len(unreadable)} of {count} images cannot be read:", *sorted(unreadable)]))
-    return hashes
+def _blank_notes(file: PixelFile, labels: np.ndarray, originals: np.ndarray, classes: list[str]) -> list[str]:
+    """Images that lose their content come out alike, so only copies need be looked at."""
+    repeated = np.flatnonzero(np.bincount(originals) > 1)
+    blank = np.isin(originals, [index for index in repeated if not np.ptp(file.read(index), axis=0).any()])
+    if not blank.any():
+        return []
+    cause = f"their central square is one flat colour at {file.side} pixels, as in {file.names[blank.argmax()]}"
+    if lost := [classes[label] for label in np.setdiff1d(labels, labels[~blank])]:
+        raise InputError(f"these classes have only blank images: {', '.join(capped(lost))}; {cause}")
+    return [f"{blank.sum()} images are blank: {cause}."]
 
 
-def _show_progress(done: int, count: int, seconds: float) -> None:
-    if sys.stderr.isatty():
-        bar = "#" * (30 * done // count)
-        line = f"Decoding images [{bar:30}] {done}/{count}, {seconds * (count - done) / done:.0f} s left"
-        print(f"\r\033[K{line if done < count else ''}", end="", file=sys.stderr, flush=True)
+def _copy_notes(names: list[str], labels: np.ndarray, originals: np.ndarray, is_test: np.ndarray) -> list[str]:
+    """The user's own split and labels are theirs to keep, but they should know what flatters or caps a score."""
+    kinds = {
+        "Test images that are exact copies of training images": is_test & np.isin(originals, originals[~is_test]),
+        "Images that are exact copies of one in another class": labels != labels[originals],
+    }
+    return [f"{kind}: {found.sum()}, such as {names[found.argmax()]}." for kind, found in kinds.items() if found.any()]

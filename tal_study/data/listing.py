@@ -44,6 +44,11 @@ class Listing:
         return [self.train, self.test] if self.test else [self.train]
 
 
+def printable(name: str) -> str:
+    """A file's name may hold bytes that are no text. They are spelled out, as \\xe9."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def in_label_order(names: Iterable[str]) -> list[str]:
     """Class names sorted as torchvision sorts them, except that numbers go by value."""
     unique = set(names)

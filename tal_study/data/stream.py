@@ -6,11 +6,8 @@ from itertools import accumulate
 import numpy as np
 
 from tal_study.data.dataset import Dataset
-from tal_study.data.splits import held_out
 from tal_study.errors import InputError
 from tal_study.settings.config import RunConfig
-
-VALIDATION_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -35,6 +32,7 @@ class TaskStream:
         self.sizes = task_sizes(len(self.class_order), config.tasks)
         if self._total is not None and self._total < len(self.class_order):
             raise InputError(f"memory.total: {self._total} leaves no exemplar for each of {sum(self.sizes)} classes")
+        self.fingerprint = dataset.fingerprint if config.split == "test" else dataset.validation[1]
         splits = [self._split(original, config.split) for original in self.class_order]
         self.train_rows = [train for train, _ in splits]
         self.scored_rows = [scored for _, scored in splits]
@@ -44,9 +42,10 @@ class TaskStream:
         train, test = rows[rows < self.dataset.train_count], rows[rows >= self.dataset.train_count]
         if split == "test":
             return train, test
-        if len(train) < 2:
-            raise InputError(f"class {self.dataset.classes[original]} has too few images for a validation split")
-        validation = held_out(len(train), VALIDATION_SHARE, seed=original)
+        validation = self.dataset.validation[0][train]
+        if validation.all() or not validation.any():
+            name = self.dataset.classes[original]
+            raise InputError(f"class {name} has too few different images for a validation split")
         return train[~validation], train[validation]
 
     def quota(self, classes: int) -> int:

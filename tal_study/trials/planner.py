@@ -91,7 +91,7 @@ class Planner:
         loss_keys = list(plugins["loss"].fields)
         of_loss = {key: settings[key] for key in ("loss", *loss_keys)}
         of_recipe = {key: value for key, value in settings.items() if key != "seed" and key not in of_loss}
-        recipe = digest([RECIPE_VERSION, of_recipe, dataset.fingerprint, code.get("method"), code.get("backbone")])
+        recipe = digest([RECIPE_VERSION, of_recipe, stream.fingerprint, code.get("method"), code.get("backbone")])
         cell = digest([recipe, of_loss, code.get("loss")])
         options = plugins["method"].fields | plugins["backbone"].fields
         if recipe not in self._paper:

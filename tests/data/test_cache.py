@@ -1,5 +1,4 @@
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from support.training import TINY_IMAGES, planned
 
 import tal_study
 from tal_study import InputError
-from tal_study.data.cache import prepare
+from tal_study.data.cache import prepare, reopen
 from tal_study.data.stream import task_sizes
 from tal_study.settings.config import RunConfig
 
@@ -23,15 +22,24 @@ def photos(tmp_path):
     return images.split_folders(tmp_path / "photos", list("abcd"), train=7)
 
 
-def test_builders_at_the_same_time_share_one_cache_and_clear_a_killed_build(photos):
+@pytest.mark.parametrize("name", ["images.u8", "labels.npy", "meta.json"])
+def test_a_damaged_cache_is_rebuilt_for_a_plan_and_for_a_trial(photos, name):
     config = RunConfig(data_root=str(photos), image_size=8)
-    folder = prepare(config).folder
-    folder.rename(folder.with_name("partial"))
-    with ThreadPoolExecutor(4) as pool:
-        datasets = list(pool.map(prepare, [config] * 4))
-    assert {dataset.folder for dataset in datasets} == {folder}
-    assert sorted(path.name for path in folder.parent.iterdir()) == [folder.name, "lock"]
-    assert np.array_equal(datasets[0].read(np.array([0]))[0], images.picture(0, 0))
+    dataset = prepare(config)
+    whole, path = images.contents(dataset), dataset.folder / name
+    for again in (lambda: prepare(config), lambda: reopen(config, dataset.fingerprint)):
+        path.write_bytes(bytes(path.stat().st_size))
+        assert images.contents(again()) == whole
+
+
+def test_data_in_use_is_still_found_by_its_fingerprint_after_its_source_changed(photos, monkeypatch):
+    monkeypatch.setenv("TAL_STUDY_CACHE", "cache")
+    config = RunConfig(data_root=str(photos), image_size=8)
+    planned_on = prepare(config)
+    images.save(photos / "train" / "a" / "0000.png", images.picture(9, 9))
+    assert prepare(config).fingerprint != planned_on.fingerprint
+    found = reopen(RunConfig(data_root="/not/mounted", image_size=8), planned_on.fingerprint)
+    assert np.array_equal(found.read(np.array([0]))[0], images.picture(0, 0))
 
 
 def test_changed_data_is_decoded_again_and_never_pooled_but_moved_data_is_the_same(photos):

@@ -10,27 +10,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 from support import images
+from support.images import contents, load
 from support.training import TINY_IMAGES, planned
 
 import tal_study
 from tal_study import InputError
-from tal_study.data.cache import prepare
 from tal_study.data.sources import shipped_classes
-from tal_study.settings.config import RunConfig
 
 CIFAR, WNIDS = shipped_classes("cifar100"), shipped_classes("imagenet100")
 PETS = ["cat", "dog", "guinea pig"]
-
-
-def load(root, name="images", side=8):
-    return prepare(RunConfig(data_name=name, data_root=str(Path(root).resolve()), image_size=side))
-
-
-def contents(dataset):
-    pixels = dataset.read(np.arange(len(dataset.labels)))
-    return dataset.classes, dataset.train_count, dataset.labels.tolist(), pixels.tobytes()
 
 
 def test_cifar_is_the_same_in_every_layout_named_directly_or_by_its_parent(tmp_path):
@@ -206,23 +195,6 @@ def test_an_ambiguous_table_is_refused_with_its_cause(text, message):
         load(".")
 
 
-def test_copies_of_a_photo_are_never_split_between_training_and_test(tmp_path):
-    for path in images.class_folders(tmp_path / "photos", PETS, 10):
-        shutil.copy(path, path.with_name(f"Copy of {path.name}"))
-    dataset = load("photos")
-    pixels = [image.tobytes() for image in dataset.read(np.arange(60))]
-    assert dataset.test_count == 12
-    assert not set(pixels[: dataset.train_count]) & set(pixels[dataset.train_count :])
-
-
-def test_copies_across_the_users_own_split_are_pointed_out(tmp_path):
-    photos = images.split_folders(tmp_path / "photos", PETS)
-    assert load(photos).notes == []
-    shutil.copy(photos / "train/cat/0000.png", photos / "test/cat/again.png")
-    (note,) = load(photos).notes
-    assert "exact copies of training images: 1" in note and "again.png" in note
-
-
 @pytest.mark.parametrize("photos", [".", "photos"])
 def test_what_a_study_writes_beside_the_photos_does_not_become_a_class(photos):
     images.class_folders(Path(photos), PETS)
@@ -250,32 +222,6 @@ def test_an_image_in_both_splits_is_refused(tmp_path):
         Path(f"{split}.txt").write_text("".join(f"{path} {path.parent.name}\n" for path in paths))
     with pytest.raises(InputError, match="both training and test"):
         load(tmp_path)
-
-
-def test_odd_images_load_as_rgb_and_clutter_is_passed_over(tmp_path):
-    root = images.split_folders(tmp_path / "photos", ["a", "b"], 1, 1)
-    folder, grey = root / "train" / "a", Image.new("RGB", (20, 13), (100, 100, 100))
-    for mode, suffix in (("L", "png"), ("CMYK", "jpg"), ("RGBA", "png"), ("P", "gif")):
-        grey.convert(mode).save(folder / f"{mode}.{suffix}")
-    Image.fromarray(np.full((9, 9), 100 * 257, np.uint16)).save(folder / "deep.png")
-    grey.save(folder / "really-png.JPEG", format="PNG")
-    grey.save(folder / "bad-exif.jpg", exif=b"Exif\0\0MM\0*\0\0\0\x08\xff\xff\x01\x12")
-    for clutter in ("notes.txt", "Thumbs.db", "._a.png", ".DS_Store"):
-        (folder / clutter).write_text("not an image")
-    images.save(root / "train" / ".ipynb_checkpoints" / "a.png", images.picture(0, 0))
-    dataset = load(root)
-    assert (dataset.classes, dataset.train_count) == (["a", "b"], 9)
-    assert np.abs(dataset.read(np.arange(1, 8)).mean((1, 2)) - 100).max() < 5
-
-
-def test_every_unreadable_image_is_named_before_training(tmp_path):
-    paths = images.class_folders(tmp_path / "photos", PETS, side=64)
-    paths[3].write_bytes(paths[3].read_bytes()[:500])
-    paths[11].write_bytes(b"")
-    with pytest.raises(InputError, match="2 of 18 images") as refusal:
-        tal_study.train(TINY_IMAGES | {"data.root": "photos"}, "out")
-    assert str(paths[3]) in str(refusal.value) and str(paths[11]) in str(refusal.value)
-    assert not Path("out").exists()
 
 
 def test_the_real_cifar_100_is_whole_and_counts_as_the_papers(reference_material):

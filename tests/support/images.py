@@ -3,11 +3,15 @@
 import io
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
+
+from tal_study.data.cache import prepare
+from tal_study.settings.config import RunConfig
 
 
 def picture(label, index, side=8):
@@ -54,3 +58,12 @@ def cifar_pickle(path, images, names):
     data = np.stack([pixels.transpose(2, 0, 1).ravel() for _, pixels in images])
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(pickle.dumps({"data": data, "fine_labels": [names.index(name) for name, _ in images]}, 2))
+
+
+def load(root, name="images", side=8):
+    return prepare(RunConfig(data_name=name, data_root=str(Path(root).resolve()), image_size=side))
+
+
+def contents(dataset):
+    pixels = dataset.read(np.arange(len(dataset.labels)))
+    return dataset.classes, dataset.train_count, dataset.labels.tolist(), pixels.tobytes()
