@@ -16,9 +16,9 @@ from torch.nn import functional as F
 from torchvision import transforms
 
 from tal_study import Backbone, Frozen, Method, Phase, Task
-from tal_study.core.loop import Epoch, learning_rate
 from tal_study.data.sources import CHANNEL_STATISTICS
 from tal_study.settings.config import RunConfig
+from tal_study.training.loop import Epoch, learning_rate
 
 
 class _CifarBlock(nn.Module):

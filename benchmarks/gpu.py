@@ -9,8 +9,8 @@ import torch
 
 from benchmarks import training
 from benchmarks.harness import METHODS, Bench, heading, show
-from tal_study.core.loop import Epoch
-from tal_study.core.run import IncrementalRun
+from tal_study.training.incremental import IncrementalRun
+from tal_study.training.loop import Epoch
 from tal_study.trials.planner import Planner, make_method
 from tal_study.trials.schema import Schema
 

@@ -11,7 +11,7 @@ from benchmarks.harness import Bench, command, heading, show, timed
 from benchmarks.synthetic import fabricate
 from tal_study.data.cache import prepare
 from tal_study.settings.config import RunConfig
-from tal_study.store.study import StudyFolder
+from tal_study.storage.folder import StudyFolder
 from tal_study.tracking.sync import tracking
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tal_study.store import trial as layout
-from tal_study.store.metrics import summarise
-from tal_study.study.driver import Driver
+from tal_study.storage import stored_trial as layout
+from tal_study.storage.metrics import summarise
+from tal_study.storage.trial_plan import TrialPlan
+from tal_study.tuning.driver import Driver
 
 # From a trial's settings to its accuracy in percent, or to "diverged", "failed" or "pending".
 Outcome = Callable[[dict[str, Any]], float | str]
@@ -32,13 +33,13 @@ def fabricate(study: Path | str, overrides: Any, out: Path, outcome: Outcome) ->
     return driver
 
 
-def store(path: Path, plan: dict[str, Any], outcome: float | str) -> None:
+def store(path: Path, plan: TrialPlan, outcome: float | str) -> None:
     if outcome == "pending":
         return
     files: dict[str, Any] = {layout.RESULT: {"status": outcome, "error": "made up", "seconds": 1.0, "ended": 1.8e9}}
     if not isinstance(outcome, str):
-        totals = list(accumulate(plan["task_sizes"]))
-        has_memory = bool(plan["settings"]["memory.per_class"] or plan["settings"]["memory.total"])
+        totals = list(accumulate(plan.task_sizes))
+        has_memory = bool(plan.settings["memory.per_class"] or plan.settings["memory.total"])
         tasks = [_task(number, total, outcome, has_memory) for number, total in enumerate(totals, 1)]
         result = {"status": "done", "metrics": summarise(tasks), "seconds": float(len(tasks)), "ended": 1.8e9}
         attempt = {"started": 1.8e9 - len(tasks), "device": "none", "threads": 1}

@@ -11,13 +11,14 @@ import tal_study
 from benchmarks.conventional import ConventionalTrainer, make_conventional
 from benchmarks.harness import METHODS, Bench, heading, show, timed
 from tal_study import Task, machine
-from tal_study.core.accelerate import Acceleration
-from tal_study.core.augment import Pipeline
-from tal_study.core.criteria import CE, TAL
-from tal_study.core.loop import Trainer
-from tal_study.core.run import IncrementalRun
+from tal_study.losses.controls import CE
+from tal_study.losses.tal_criterion import TAL
 from tal_study.settings.config import RunConfig
 from tal_study.settings.fields import build
+from tal_study.training.accelerate import Acceleration
+from tal_study.training.augment import Pipeline
+from tal_study.training.incremental import IncrementalRun
+from tal_study.training.loop import Trainer
 from tal_study.trials.planner import Planner, make_method
 from tal_study.trials.schema import Schema
 

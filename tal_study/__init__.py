@@ -7,15 +7,17 @@ __version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from tal_study.api import catalog, load, plan, report, run, status, train, ui
-    from tal_study.core.backbones import Backbone
-    from tal_study.core.criteria import TAL, Criterion
-    from tal_study.core.frozen import Frozen
-    from tal_study.core.layers import distillation, grow_head
-    from tal_study.core.method import Method, Phase, SingleNetwork
-    from tal_study.core.tal import TemporalAdjustedLoss
     from tal_study.data.stream import Task
-    from tal_study.errors import InputError
+    from tal_study.losses.criterion import Criterion
+    from tal_study.losses.distillation import distillation
+    from tal_study.losses.tal import TemporalAdjustedLoss
+    from tal_study.losses.tal_criterion import TAL
+    from tal_study.methods.method import Method, Phase, SingleNetwork
+    from tal_study.networks.backbone import Backbone
+    from tal_study.networks.frozen import Frozen
+    from tal_study.networks.heads import grow_head
     from tal_study.settings.fields import setting
+    from tal_study.util.errors import InputError
 
 __all__ = [
     "TAL",
@@ -43,16 +45,17 @@ __all__ = [
 
 # Names load on first use, so that `--help` pays for nothing and the loss for torch alone.
 _HOMES = {
-    "Backbone": "core.backbones",
-    "Criterion": "core.criteria",
-    "TAL": "core.criteria",
-    "Frozen": "core.frozen",
-    "TemporalAdjustedLoss": "core.tal",
+    "Backbone": "networks.backbone",
+    "Criterion": "losses.criterion",
+    "TAL": "losses.tal_criterion",
+    "Frozen": "networks.frozen",
+    "InputError": "util.errors",
     "Task": "data.stream",
-    "InputError": "errors",
+    "TemporalAdjustedLoss": "losses.tal",
+    "distillation": "losses.distillation",
+    "grow_head": "networks.heads",
     "setting": "settings.fields",
-    **dict.fromkeys(("distillation", "grow_head"), "core.layers"),
-    **dict.fromkeys(("Method", "Phase", "SingleNetwork"), "core.method"),
+    **dict.fromkeys(("Method", "Phase", "SingleNetwork"), "methods.method"),
 }
 
 

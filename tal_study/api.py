@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
-    from tal_study.store.status import Status
-    from tal_study.store.study import StudyFolder
-    from tal_study.store.trial import StoredTrial
-    from tal_study.study.plan import Plan
+    from tal_study.storage.folder import StudyFolder
+    from tal_study.storage.status import Status
+    from tal_study.storage.stored_trial import StoredTrial
+    from tal_study.studies.preview import Plan
     from tal_study.trials.schema import Overrides
 
 Location = Path | str
@@ -38,14 +38,14 @@ def _printer(quiet: bool) -> Callable[[str], None]:
 
 
 def _open(folders: tuple[Location, ...]) -> list[StudyFolder]:
-    from tal_study.store.study import StudyFolder
+    from tal_study.storage.folder import StudyFolder
 
     return [StudyFolder.open(folder) for folder in folders]
 
 
 def plan(study: Location, overrides: Overrides = (), out: Location | None = None, address: str | None = None) -> Plan:
     """Check a study, its data and any cluster's nodes, and say what `run` would do. Leaves the folder as it is."""
-    from tal_study.study.driver import Driver
+    from tal_study.tuning.driver import Driver
 
     return Driver(study, overrides, out, address).dry_run()
 
@@ -59,11 +59,11 @@ def run(
 ) -> Outcome:
     """Run, resume or extend a study, given as a file or a shipped name, then write its report."""
     from tal_study.reporting.publish import publish_after_run
-    from tal_study.study.driver import Driver
+    from tal_study.tuning.driver import Driver
 
     driver, echo = Driver(study, overrides, out, address), _printer(quiet)
     with driver.running(echo, show_progress=not quiet) as trials:
-        planned = {trial.plan["recipe"] for trial in driver.schedule.trials.values()}
+        planned = {trial.plan.recipe for trial in driver.schedule.trials.values()}
         published, status = publish_after_run(driver.folder, trials, planned), driver.status()
         echo(f"\n{published.text}\n\n{status}\nReport: {published.page}")
     return Outcome(driver.folder.path, status, published.text)
@@ -77,10 +77,10 @@ def train(settings: Overrides, out: Location, quiet: bool = False) -> StoredTria
 
 
 def status(folder: Location) -> Status:
-    from tal_study.store.status import status_of, unproposed
+    from tal_study.storage.status import status_of, unproposed
 
     (study,) = _open((folder,))
-    return status_of(study.trials(), unproposed(study))
+    return status_of([trial for trial in study.trials() if not trial.dropped], unproposed(study))
 
 
 def report(
@@ -94,8 +94,8 @@ def report(
 ) -> Path:
     """Rebuild the report from stored results and return its page. Several folders merge into one report."""
     from tal_study.reporting.publish import ReportOptions, publish
-    from tal_study.store.study import merged_trials
-    from tal_study.store.tables import write_tables
+    from tal_study.storage.folder import merged_trials
+    from tal_study.storage.tables import write_tables
 
     folders = _open((folder, *more))
     trials = merged_trials(folders)
@@ -109,8 +109,8 @@ def report(
 def load(folder: Location, *more: Location) -> Tables:
     """The tables of one or more study folders, read afresh from their trials."""
     from tal_study.reporting.cells import Results
-    from tal_study.store.study import merged_trials
-    from tal_study.store.tables import results_table, trials_table
+    from tal_study.storage.folder import merged_trials
+    from tal_study.storage.tables import results_table, trials_table
 
     trials = merged_trials(_open((folder, *more)))
     return Tables(results_table(trials).to_pandas(), trials_table(trials).to_pandas(), Results(trials).frame())
@@ -125,6 +125,6 @@ def ui(folder: Location, port: int = 0, browser: bool = True) -> None:
 
 def catalog() -> dict[str, dict[str, str]]:
     """The shipped studies, protocols, methods, losses and backbones, each with a line about it."""
-    from tal_study.study.catalog import describe_all
+    from tal_study.studies.catalog import describe_all
 
     return describe_all()

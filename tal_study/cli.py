@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from tal_study import __version__, api
-from tal_study.errors import InputError
+from tal_study.util.errors import InputError
 
 COMPLETE, INCOMPLETE, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 

@@ -5,7 +5,7 @@ That server queries cloud metadata addresses whatever the usage setting, and a s
 
 import os
 
-from tal_study.study.cluster import NO_REPORTS, without_api_server
+from tal_study.tuning.ray_connection import NO_REPORTS, without_api_server
 
 if __name__ == "__main__":
     os.environ.update(NO_REPORTS)

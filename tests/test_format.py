@@ -10,7 +10,7 @@ from support.commands import mlflow_runs, times_trained, trials_in
 
 import tal_study
 from tal_study import InputError
-from tal_study.store.study import StudyFolder
+from tal_study.storage.folder import StudyFolder
 from tal_study.tracking.sync import tracking
 
 STORED = Path(__file__).with_name("format_1")
@@ -49,7 +49,7 @@ def test_a_trial_written_now_has_every_stored_file_and_field(old):
     stored = StudyFolder.open(old).trial(tal_study.train(SETTINGS | {"seed": 1000, "loss": "ce"}, "new", quiet=True).id)
     new = StudyFolder.open("new").trial(stored.id)
     assert {path.name for path in stored.path.iterdir()} <= {path.name for path in new.path.iterdir()}
-    assert stored.plan.items() <= new.plan.items()
+    assert json.loads((stored.path / "trial.json").read_text()).items() <= new.plan.to_json().items()
     for before, now in (
         (stored.result, new.result),
         (stored.tasks[0], new.tasks[0]),

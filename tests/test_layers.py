@@ -8,7 +8,8 @@ from support import images
 from support.commands import REPOSITORY
 
 # A layer imports only itself and those before it.
-LAYERS = ["settings", "data", "core", "store", "trials", "tracking", "reporting", "study"]
+LAYERS = ["util", "settings", "data", "networks", "losses", "methods", "training", "storage", "trials"]
+LAYERS += ["tracking", "reporting", "studies", "tuning"]
 HEAVY = ["ray", "optuna", "mlflow", "yaml", "pandas", "scipy", "sklearn", "matplotlib", "rich", "jinja2", "psutil"]
 
 WITHOUT = """

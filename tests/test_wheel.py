@@ -15,7 +15,7 @@ def test_the_wheel_holds_all_that_a_run_from_another_folder_needs(tmp_path):
     assert Path("site/tal_study/py.typed").exists()
     assert Path("site/tal_study/data/classes/imagenet100.txt").exists()
     installed = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    where = [sys.executable, "-c", "from tal_study.study.studyfile import locate; print(locate('quickstart'))"]
+    where = [sys.executable, "-c", "from tal_study.studies.study_file import locate; print(locate('quickstart'))"]
     assert subprocess.check_output(where, env=installed, text=True).startswith(str(tmp_path / "site"))
     assert "lambda_r" in tal_study("list", env=installed)
     assert "2 done" in tal_study(

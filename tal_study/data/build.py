@@ -9,9 +9,9 @@ import numpy as np
 from tal_study.data.listing import Listing, printable
 from tal_study.data.pixel_file import PixelFile
 from tal_study.data.splits import TEST_SHARE, check_own_split, hold_out
-from tal_study.errors import InputError
-from tal_study.files import digest, write_json
-from tal_study.wording import capped
+from tal_study.util.errors import InputError
+from tal_study.util.files import digest, write_json
+from tal_study.util.wording import capped
 
 
 def build(listing: Listing, folder: Path, side: int, own_photos: bool) -> None:

@@ -12,9 +12,9 @@ from tal_study.data.dataset import Dataset
 from tal_study.data.listing import Listing, printable
 from tal_study.data.shelf import ensure_entry, find_entry
 from tal_study.data.sources import list_images
-from tal_study.errors import InputError
-from tal_study.files import digest, read_json
 from tal_study.settings.config import RunConfig
+from tal_study.util.errors import InputError
+from tal_study.util.files import digest, read_json
 
 _CACHE_VERSION = 2
 

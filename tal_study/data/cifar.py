@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from tal_study.data.listing import Listing, Part, in_label_order
-from tal_study.errors import InputError
+from tal_study.util.errors import InputError
 
 FOLDER = "cifar-100-python"
 _DOWNLOAD_TIMEOUT_S = 30

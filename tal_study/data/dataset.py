@@ -10,7 +10,7 @@ import numpy as np
 from tal_study.data.depth import Range
 from tal_study.data.shelf import Entry
 from tal_study.data.splits import VALIDATION_SHARE, hold_out
-from tal_study.files import digest
+from tal_study.util.files import digest
 
 
 @dataclass(frozen=True)

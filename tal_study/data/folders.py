@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from tal_study.data.listing import TEST_NAMES, Listing, Part, in_label_order, is_workspace, subfolders, visible
-from tal_study.errors import InputError
+from tal_study.util.errors import InputError
 
 # HEIC is listed although Pillow cannot read it, so that such photos are named and not silently left out.
 IMAGE_SUFFIXES = (

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tal_study.data.folders import IMAGE_SUFFIXES
-from tal_study.errors import InputError
+from tal_study.util.errors import InputError
 
 # The path ends at its image suffix, so both it and the label may hold spaces.
 _SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tal_study.data.listing import TEST_NAMES, Listing, Part, in_label_order, visible
-from tal_study.errors import InputError
+from tal_study.util.errors import InputError
 
 
 def find_parquet(root: Path) -> Listing | None:

@@ -18,8 +18,8 @@ from PIL import UnidentifiedImageError
 from tal_study.data.decode import Depth, decode
 from tal_study.data.depth import Range, range_around
 from tal_study.data.listing import Content
-from tal_study.errors import InputError
-from tal_study.machine import available_cpus
+from tal_study.util.errors import InputError
+from tal_study.util.machine import available_cpus
 
 _CHUNK = 64
 _SMALL_SIDE = 32

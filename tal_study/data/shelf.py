@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import IO
 from uuid import uuid4
 
-from tal_study.errors import InputError
-from tal_study.files import locked, read_json, write_json
+from tal_study.util.errors import InputError
+from tal_study.util.files import locked, read_json, write_json
 
 MANIFEST = "manifest.json"  # each file's checksum; a shared lock on it means "in use"
 _CHECKED = "checked.json"  # how the files stood when their checksums last matched

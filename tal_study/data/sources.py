@@ -11,7 +11,7 @@ from tal_study.data.folders import find_folders
 from tal_study.data.listing import Listing, Part, in_label_order, subfolders, visible
 from tal_study.data.lists import find_food_lists, find_lists
 from tal_study.data.parquet import find_parquet
-from tal_study.errors import InputError
+from tal_study.util.errors import InputError
 
 _IMAGENET_STATISTICS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 CHANNEL_STATISTICS = {

@@ -5,8 +5,8 @@ from collections import defaultdict
 import numpy as np
 
 from tal_study.data.listing import Listing
-from tal_study.errors import InputError
-from tal_study.wording import capped
+from tal_study.util.errors import InputError
+from tal_study.util.wording import capped
 
 TEST_SHARE, VALIDATION_SHARE = 0.2, 0.1
 

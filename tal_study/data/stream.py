@@ -6,8 +6,8 @@ from itertools import accumulate
 import numpy as np
 
 from tal_study.data.dataset import Dataset
-from tal_study.errors import InputError
 from tal_study.settings.config import RunConfig
+from tal_study.util.errors import InputError
 
 
 @dataclass(frozen=True)

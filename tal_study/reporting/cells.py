@@ -8,14 +8,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tal_study.files import digest
 from tal_study.reporting.labels import assignments, method_name, method_rank, qualified
 from tal_study.reporting.stats import BySeed, Estimate, paired
 from tal_study.settings.config import RunConfig
 from tal_study.settings.fields import fields_of, text_of
 from tal_study.settings.protocols import PROTOCOLS
-from tal_study.store.metrics import METRICS
-from tal_study.store.trial import StoredTrial, loss_name
+from tal_study.storage.metrics import METRICS
+from tal_study.storage.search_record import SearchRecord
+from tal_study.storage.stored_trial import StoredTrial
+from tal_study.storage.trial_plan import TrialPlan
+from tal_study.util.files import digest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,18 +38,18 @@ class Cell:
 
     def __post_init__(self) -> None:
         self.plan, self.settings = self.trials[0].plan, self.trials[0].settings
-        self.id, self.loss = self.plan["cell"], self.settings["loss"]
+        self.id, self.loss = self.plan.cell, self.settings["loss"]
         self.done = [trial for trial in self.trials if trial.status == "done"]
         self.counts = Counter(trial.status for trial in self.trials)
         self.loss_version: dict[str, str] = {}  # set where the user's loss was edited between runs
 
     @property
     def name(self) -> str:
-        return " ".join([loss_name(self.plan), *(f"{key}={value}" for key, value in self.loss_version.items())])
+        return " ".join([self.plan.loss_name, *(f"{key}={value}" for key, value in self.loss_version.items())])
 
     @property
     def options(self) -> dict[str, Any]:
-        return {key: self.settings[key] for key in self.plan["loss_keys"]} | self.loss_version
+        return {key: self.settings[key] for key in self.plan.loss_keys} | self.loss_version
 
     @cached_property
     def coordinates(self) -> dict[str, Any]:
@@ -83,20 +85,20 @@ class Cell:
 
 @dataclass(eq=False)
 class Recipe:
-    plan: dict[str, Any]  # of any one of its trials
+    plan: TrialPlan  # of any one of its trials
     cells: list[Cell] = field(default_factory=list)
     variant: dict[str, Any] = field(default_factory=dict)  # what its protocol and method leave unsaid
 
     def __post_init__(self) -> None:
-        self.id, self.protocol = self.plan["recipe"], self.plan["protocol"]
-        self.method, self.split = self.plan["settings"]["method"], self.plan["settings"]["split"]
+        self.id, self.protocol = self.plan.recipe, self.plan.protocol
+        self.method, self.split = self.plan.settings["method"], self.plan.settings["split"]
 
     @property
     def settings(self) -> dict[str, Any]:
-        own = (*_NAMED_ELSEWHERE, *self.plan["loss_keys"])
-        code = {kind: hashed for kind, hashed in self.plan["code"].items() if kind != "loss"}
-        versions = {"data": self.plan["fingerprint"][:6], "code": digest(code, 6)}
-        return {key: value for key, value in self.plan["settings"].items() if key not in own} | versions
+        own = (*_NAMED_ELSEWHERE, *self.plan.loss_keys)
+        code = {kind: hashed for kind, hashed in self.plan.code.items() if kind != "loss"}
+        versions = {"data": self.plan.fingerprint[:6], "code": digest(code, 6)}
+        return {key: value for key, value in self.plan.settings.items() if key not in own} | versions
 
     @property
     def baseline(self) -> str:
@@ -116,7 +118,7 @@ class Recipe:
 
     @cached_property
     def classifiers(self) -> tuple[str, ...]:
-        has_memory = any(self.plan["settings"].get(key) for key in ("memory.per_class", "memory.total"))
+        has_memory = any(self.plan.settings.get(key) for key in ("memory.per_class", "memory.total"))
         return ("nme", "head") if has_memory else ("head",)
 
     @property
@@ -137,14 +139,14 @@ def best_of(cells: Iterable[Cell], metric: str) -> Cell | None:
 
 
 class Results:
-    def __init__(self, trials: list[StoredTrial], searches: Iterable[dict[str, Any]] = ()) -> None:
+    def __init__(self, trials: list[StoredTrial], searches: Iterable[SearchRecord] = ()) -> None:
         self.trials, self.searches = trials, list(searches)
         by_cell = defaultdict(list)
         for trial in sorted(trials, key=lambda trial: trial.settings["seed"]):
-            by_cell[trial.plan["cell"]].append(trial)
+            by_cell[trial.plan.cell].append(trial)
         recipes: dict[str, Recipe] = {}
         for members in by_cell.values():
-            recipe = recipes.setdefault(members[0].plan["recipe"], Recipe(members[0].plan))
+            recipe = recipes.setdefault(members[0].plan.recipe, Recipe(members[0].plan))
             recipe.cells.append(Cell(recipe, members))
         _find_variants(list(recipes.values()))
         for recipe in recipes.values():
@@ -154,14 +156,14 @@ class Results:
             recipes.values(), key=lambda r: (r.protocol, r.split, method_rank(r.method), sort_key(r.variant))
         )
         self.cells = [cell for recipe in self.recipes for cell in recipe.cells]
-        self.confirmed = {winner["cell"] for search in self.searches for winner in search["winners"]}
+        self.confirmed = {winner.cell for search in self.searches for winner in search.winners}
         # A winner that more candidates have since overtaken is no longer the search's answer.
-        self.superseded = {cell for search in self.searches for cell in search["confirmed_cells"]} - self.confirmed
+        self.superseded = {cell for search in self.searches for cell in search.confirmed_cells} - self.confirmed
 
     @cached_property
     def compared(self) -> list[Recipe]:
         """All recipes but those of a search's own candidates, whose scores chose the winners."""
-        candidates = {candidate["cell"] for search in self.searches for candidate in search["candidates"]}
+        candidates = {candidate.cell for search in self.searches for candidate in search.candidates}
         return [recipe for recipe in self.recipes if not any(cell.id in candidates for cell in recipe.cells)]
 
     def contenders(self, recipe: Recipe) -> list[Cell]:
@@ -228,14 +230,14 @@ def _find_variants(recipes: list[Recipe]) -> None:
         for key, value in own.items():
             is_unset_memory = value is None and key.startswith("memory.")
             departs = key in usual and text_of(value) != text_of(usual[key]) and not is_unset_memory
-            if departs or key in recipe.plan["changed_options"] or (recipe.protocol, key) in varying:
+            if departs or key in recipe.plan.changed_options or (recipe.protocol, key) in varying:
                 recipe.variant[key] = tuple(value) if isinstance(value, list) else value
 
 
 def _mark_edited_losses(cells: list[Cell]) -> None:
     versions = defaultdict(set)
     for cell in cells:
-        versions[cell.loss].add(cell.plan["code"].get("loss"))
+        versions[cell.loss].add(cell.plan.code.get("loss"))
     for cell in cells:
         if len(versions[cell.loss]) > 1:
-            cell.loss_version = {"loss code": cell.plan["code"]["loss"][:6]}
+            cell.loss_version = {"loss code": cell.plan.code["loss"][:6]}

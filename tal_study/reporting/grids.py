@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tal_study.errors import InputError, suggest
 from tal_study.reporting.cells import CONTROLS, Cell, Recipe, Results, best_of, value_rank
 from tal_study.reporting.labels import method_name, qualified
 from tal_study.reporting.stats import cannot_be_told_from
 from tal_study.settings.fields import normal_key
-from tal_study.wording import joined
+from tal_study.util.errors import InputError, suggest
+from tal_study.util.wording import joined
 
 TAL_AXES = ("tal.lambda", "tal.r")
 

@@ -6,8 +6,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tal_study import __version__
-from tal_study.errors import InputError, suggest
-from tal_study.files import digest, read_json, write_json
 from tal_study.reporting import page, terminal
 from tal_study.reporting.cells import FRAME_COLUMNS, Results
 from tal_study.reporting.context import Context
@@ -16,9 +14,11 @@ from tal_study.reporting.grids import panels_of
 from tal_study.reporting.sections import ablation, findings, main_table, over_tasks, robustness, search, trials
 from tal_study.reporting.table import Table, csv_text
 from tal_study.reporting.verdict import Verdict
-from tal_study.store.study import StudyFolder
-from tal_study.store.tables import write_tables
-from tal_study.store.trial import StoredTrial
+from tal_study.storage.folder import StudyFolder
+from tal_study.storage.stored_trial import StoredTrial
+from tal_study.storage.tables import write_tables
+from tal_study.util.errors import InputError, suggest
+from tal_study.util.files import digest, read_spare, write_json
 
 SECTIONS = {
     "search": ("Search", search.blocks),
@@ -50,7 +50,7 @@ def publish_after_run(folder: StudyFolder, stored: list[StoredTrial], planned_re
     """Prints the planned recipes only, and rebuilds nothing if nothing has changed."""
     out = folder.path / "report"
     stamp = digest([__version__, folder.stamp(stored), sorted(planned_recipes)])
-    before = read_json(out / _MANIFEST, {})
+    before = read_spare(out / _MANIFEST, {})
     files = [
         folder.path / "results.parquet",
         folder.path / "trials.parquet",
@@ -60,7 +60,7 @@ def publish_after_run(folder: StudyFolder, stored: list[StoredTrial], planned_re
         return Published(before["text"], out / "index.html")
     write_tables(folder, stored)
     published = publish([folder], stored, ReportOptions(), planned_recipes)
-    write_json(out / _MANIFEST, read_json(out / _MANIFEST) | {"stamp": stamp, "text": published.text})
+    write_json(out / _MANIFEST, read_spare(out / _MANIFEST) | {"stamp": stamp, "text": published.text})
     return published
 
 
@@ -107,7 +107,7 @@ def _write_blocks(folder: Path, sections: list[page.Section]) -> None:
 
 def _move_into_place(draft: Path, out: Path, replaces_all: bool) -> None:
     """Files of an earlier report that this one lacks would mislead, so they go. Other files are the user's."""
-    earlier = set(read_json(out / _MANIFEST, {}).get("files", ()))
+    earlier = set(read_spare(out / _MANIFEST, {}).get("files", ()))
     written = {path.replace(out / path.name).name for path in list(draft.iterdir())}
     for path in out.iterdir():
         if replaces_all and path.name in earlier - written:
@@ -116,6 +116,6 @@ def _move_into_place(draft: Path, out: Path, replaces_all: bool) -> None:
 
 
 def _data_notes(folders: list[StudyFolder], stored: list[StoredTrial]) -> list[str]:
-    fingerprints = sorted({trial.plan["fingerprint"] for trial in stored})
+    fingerprints = sorted({trial.plan.fingerprint for trial in stored})
     described = (folder.described_data(fingerprint) for folder in folders for fingerprint in fingerprints)
     return list(dict.fromkeys(note for data in described for note in data.get("notes", ())))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tal_study.reporting.labels import MISSING, number
-from tal_study.wording import capped, joined
+from tal_study.util.wording import capped, joined
 
 _LATEX = str.maketrans(
     {

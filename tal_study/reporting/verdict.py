@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tal_study.reporting.cells import Cell, Recipe, Results, best_of
 from tal_study.reporting.labels import assignments, metric_name, number
 from tal_study.reporting.stats import Estimate, holm, paired
-from tal_study.wording import counted, joined
+from tal_study.util.wording import counted, joined
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from tal_study.errors import InputError, suggest
+from tal_study.util.errors import InputError, suggest
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
-from tal_study.store.study import StudyFolder
+from tal_study.storage.folder import StudyFolder
 from tal_study.tracking.sqlite import drafting, sqlite_uri
 
 if TYPE_CHECKING:

@@ -3,24 +3,25 @@
 from collections import defaultdict
 from typing import Any
 
-from tal_study.files import read_json, write_json
 from tal_study.settings.fields import text_of
-from tal_study.store.search import Axes, new_optuna_study, optuna_trial, score_of
-from tal_study.store.study import StudyFolder
-from tal_study.store.trial import ENDED, StoredTrial
+from tal_study.storage.folder import StudyFolder
+from tal_study.storage.optuna_space import new_optuna_study, optuna_trial, score_of
+from tal_study.storage.search_record import Axes, SearchRecord
+from tal_study.storage.stored_trial import ENDED, StoredTrial
 from tal_study.tracking.sqlite import drafting
+from tal_study.util.files import read_spare, write_json
 
 
 def export_optuna(folder: StudyFolder, trials: list[StoredTrial]) -> None:
     target, marker, stamp = folder.path / "optuna.db", folder.path / ".synced" / "optuna.json", folder.stamp(trials)
-    if target.exists() and read_json(marker) == stamp:
+    if target.exists() and read_spare(marker) == stamp:
         return
     from optuna.storages import RDBStorage
 
     search = folder.current_search()
     objective = folder.meta.get("objective", "nme_a_mean")
     if any(trial.metrics and "nme_a_mean" not in trial.metrics for trial in trials):  # finetune has a head alone
-        objective = search.get("objective", objective.replace("nme", "head"))
+        objective = search.objective if search else objective.replace("nme", "head")
     with drafting(target) as uri:
         storage = RDBStorage(uri)
         with storage.engine.connect() as connection:  # copying it into place is what makes it durable
@@ -37,24 +38,24 @@ def _state(has_ended: bool, score: float | None) -> str:
     return "COMPLETE" if score is not None else "FAIL" if has_ended else "WAITING"
 
 
-def _candidates(search: dict[str, Any]) -> list[Any]:
+def _candidates(search: SearchRecord) -> list[Any]:
     return [
-        optuna_trial(search["space"], c["point"], _state("score" in c, c.get("score")), c.get("score"), ids=c["trials"])
-        for c in search["candidates"]
+        optuna_trial(search.space, c.point, _state(c.has_ended, c.score), c.score, ids=c.trials)
+        for c in search.candidates
     ]
 
 
 def _cells(trials: list[StoredTrial], objective: str) -> list[Any]:
     cells, controls = defaultdict(list), {}
     for trial in trials:
-        cells[trial.plan["cell"]].append(trial)
+        cells[trial.plan.cell].append(trial)
         if trial.settings["loss"] == "ce":
-            controls[trial.plan["recipe"], trial.settings["seed"]] = trial
-    points = [{"protocol": first.plan["protocol"], **first.settings, "seed": None} for first, *_ in cells.values()]
+            controls[trial.plan.recipe, trial.settings["seed"]] = trial
+    points = [{"protocol": first.plan.protocol, **first.settings, "seed": None} for first, *_ in cells.values()]
     space = _varying(points)
     exported = []
     for point, members in zip(points, cells.values(), strict=True):
-        paired = [controls.get((trial.plan["recipe"], trial.settings["seed"])) for trial in members]
+        paired = [controls.get((trial.plan.recipe, trial.settings["seed"])) for trial in members]
         score = score_of(objective, members, [control for control in paired if control] if all(paired) else [])
         own = {
             key: _choice(value) if "choices" in space[key] else value for key, value in point.items() if key in space

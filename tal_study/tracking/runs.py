@@ -9,10 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from tal_study.files import read_json
 from tal_study.settings.fields import text_of
-from tal_study.store import trial as layout
-from tal_study.store.trial import StoredTrial
+from tal_study.storage import stored_trial as layout
+from tal_study.storage.stored_trial import StoredTrial
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -45,12 +44,12 @@ class RunWriter:
     def write_trial(self, trial: StoredTrial, state: str) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
-        attempts = read_json(trial.path / layout.ENVIRONMENT, [])
+        attempts = trial.attempts
         run = self._run(trial.id, trial.name, attempts[0]["started"] if attempts else time.time())
         if run.info.lifecycle_stage == "deleted":  # by the user, in the UI
             return
         run_id = run.info.run_id
-        tags = {"status": state, "cell": trial.plan["cell"], "recipe": trial.plan["recipe"]}
+        tags = {"status": state, "cell": trial.plan.cell, "recipe": trial.plan.recipe}
         if "error" in trial.result or "error" in run.data.tags:
             tags["error"] = trial.result.get("error", "")[:_MAX_TEXT]
         self.client.log_batch(
@@ -86,7 +85,7 @@ def _plain(key: str) -> str:
 
 
 def _parameters(trial: StoredTrial) -> dict[str, str]:
-    settings = {"protocol": trial.plan["protocol"], **trial.settings}
+    settings = {"protocol": trial.plan.protocol, **trial.settings}
     return {key.removeprefix("tal."): text_of(value)[:_MAX_TEXT] for key, value in settings.items()}
 
 

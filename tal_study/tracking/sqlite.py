@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.parse import quote
 
-from tal_study.files import atomic_write
+from tal_study.util.files import atomic_write
 
 
 def sqlite_uri(path: Path) -> str:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tal_study.background import repeating
-from tal_study.files import digest, locked, read_json, write_json
-from tal_study.store.study import StudyFolder
-from tal_study.store.trial import ENDED, EPOCHS, StoredTrial
+from tal_study.storage.folder import StudyFolder
+from tal_study.storage.stored_trial import ENDED, EPOCHS, StoredTrial
 from tal_study.tracking.connection import connect, redact
 from tal_study.tracking.runs import RunWriter
+from tal_study.util.background import repeating
+from tal_study.util.files import digest, locked, read_spare, write_json
 
 _EVERY_S = 3
 _RETRY_S = 15
@@ -45,7 +45,7 @@ class Tracker:
         page = self.folder.path / "report" / "index.html"
         marker = writer_lock(self.folder).with_name("embedded.json")
         # Importing MLflow takes longer than all else in a run that has nothing to do.
-        if self.uri is None and read_json(marker) == self._embedded_stamp(trials, page):
+        if self.uri is None and read_spare(marker) == self._embedded_stamp(trials, page):
             return
         with self._attempt():
             writer = self._send(trials)
@@ -116,9 +116,7 @@ class Tracker:
             client, experiment, is_new = connect(self.folder, self.uri, self.experiment)
             identity = digest([experiment.name, experiment.experiment_id, experiment.creation_time])
             self.ledger = writer_lock(self.folder).with_name(f"mlflow-{identity}.json")
-            self.sent = {}
-            with suppress(ValueError):  # cut short by a power failure
-                self.sent = read_json(self.ledger, {})
+            self.sent = read_spare(self.ledger, {})
             self.saved, self.saved_at = dict(self.sent), time.monotonic()
             self.writer = RunWriter(client, experiment.experiment_id, self.folder.meta["uid"], is_new)
         return self.writer

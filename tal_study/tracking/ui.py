@@ -10,13 +10,13 @@ from contextlib import suppress
 from http.client import HTTPConnection
 from tempfile import TemporaryDirectory, TemporaryFile
 
-from tal_study.errors import InputError
-from tal_study.files import locked
-from tal_study.processes import descendants, kill_all
-from tal_study.store.study import StudyFolder
+from tal_study.storage.folder import StudyFolder
 from tal_study.tracking.connection import OFFLINE, connect, embedded_uri
 from tal_study.tracking.optuna_export import export_optuna
 from tal_study.tracking.sync import Tracker, writer_lock
+from tal_study.util.errors import InputError
+from tal_study.util.files import locked
+from tal_study.util.processes import descendants, kill_all
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
 _VIEW = "workflowType=machine_learning"  # or the UI shows its GenAI menus

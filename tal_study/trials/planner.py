@@ -1,23 +1,24 @@
 """Turn settings into a `Trial`: find its data, cut its tasks and give it an id."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from tal_study.core.method import Method
 from tal_study.data.cache import prepare
 from tal_study.data.dataset import Dataset
 from tal_study.data.sources import is_the_published_set
 from tal_study.data.stream import TaskStream
-from tal_study.files import digest
+from tal_study.methods.method import Method
 from tal_study.settings.config import PLACEMENT_KEYS, RunConfig
 from tal_study.settings.fields import build, fields_of
 from tal_study.settings.protocols import PAPER_PROTOCOLS
-from tal_study.store.study import StudyFolder
+from tal_study.storage.folder import StudyFolder
+from tal_study.storage.trial_plan import TrialPlan
 from tal_study.trials.plugins import BASES
 from tal_study.trials.schema import MEMORY_KEYS, Schema
-from tal_study.wording import capped
+from tal_study.util.files import digest
+from tal_study.util.wording import capped
 
 # Raise this when a change to the code changes what given settings compute, so old and new are never pooled.
 RECIPE_VERSION = 1
@@ -28,16 +29,16 @@ _FREE_OF_PROTOCOL = (*PLACEMENT_KEYS, "method", "loss", "seed", "precision", "ta
 
 @dataclass(frozen=True)
 class Trial:
-    plan: dict[str, Any]  # what trial.json holds
+    plan: TrialPlan
     placement: dict[str, Any]  # paths and devices, which may differ between attempts
 
     @property
     def id(self) -> str:
-        return self.plan["id"]
+        return self.plan.id
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.plan["settings"]
+        return self.plan.settings
 
     @cached_property
     def config(self) -> RunConfig:
@@ -96,29 +97,31 @@ class Planner:
         options = plugins["method"].fields | plugins["backbone"].fields
         if recipe not in self._paper:
             self._paper[recipe] = self._paper_protocol(settings, dataset)
-        plan = {
-            "id": digest([cell, settings["seed"]]),
-            "cell": cell,
-            "recipe": recipe,
-            "protocol": complete["protocol"],
-            "paper_protocol": self._paper[recipe],
-            "settings": settings,
-            "loss_keys": loss_keys,
-            "changed_options": [key for key, field in options.items() if settings[key] != field.default],
-            "code": {"recipe_version": RECIPE_VERSION, **code},
-            "fingerprint": dataset.fingerprint,
-            "class_order": stream.class_order,
-            "class_names": [dataset.classes[original] for original in stream.class_order],
-            "task_sizes": stream.sizes,
-        }
+        plan = TrialPlan(
+            id=digest([cell, settings["seed"]]),
+            cell=cell,
+            recipe=recipe,
+            protocol=complete["protocol"],
+            paper_protocol=self._paper[recipe],
+            settings=settings,
+            loss_keys=loss_keys,
+            changed_options=[key for key, field in options.items() if settings[key] != field.default],
+            code={"recipe_version": RECIPE_VERSION, **code},
+            fingerprint=dataset.fingerprint,
+            class_order=stream.class_order,
+            class_names=[dataset.classes[original] for original in stream.class_order],
+            task_sizes=stream.sizes,
+        )
         return Trial(plan, {key: complete[key] for key in PLACEMENT_KEYS})
 
     def trials(self, given: Mapping[str, Any], seeds: Sequence[int]) -> list[Trial]:
         first = self.trial({**given, "seed": seeds[0]})
         if first.settings["order_seed"] == "seed":
             return [self.trial({**given, "seed": seed}) for seed in seeds]
-        reseeded = ({"id": digest([first.plan["cell"], s]), "settings": first.settings | {"seed": s}} for s in seeds)
-        return [Trial(first.plan | changes, first.placement) for changes in reseeded]
+        plans = (
+            replace(first.plan, id=digest([first.plan.cell, s]), settings=first.settings | {"seed": s}) for s in seeds
+        )
+        return [Trial(plan, first.placement) for plan in plans]
 
     def notes(self) -> list[str]:
         """What a user should know before trusting the results."""

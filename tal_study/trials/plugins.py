@@ -8,19 +8,22 @@ from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from tal_study.core.backbones import Backbone, ResNet8, ResNet18, ResNet20, ResNet32
-from tal_study.core.component import Component
-from tal_study.core.criteria import CE, TAL, Balanced, Criterion
-from tal_study.core.method import Method
-from tal_study.core.methods.der import DER
-from tal_study.core.methods.foster import FOSTER
-from tal_study.core.methods.icarl import ICaRL
-from tal_study.core.methods.memo import MEMO
-from tal_study.core.methods.replay import Finetune, Replay
-from tal_study.core.methods.tagfex import TagFex
-from tal_study.errors import InputError, suggest
-from tal_study.files import digest
+from tal_study.losses.controls import CE, Balanced
+from tal_study.losses.criterion import Criterion
+from tal_study.losses.tal_criterion import TAL
+from tal_study.methods.der import DER
+from tal_study.methods.foster import FOSTER
+from tal_study.methods.icarl import ICaRL
+from tal_study.methods.memo import MEMO
+from tal_study.methods.method import Method
+from tal_study.methods.replay import Finetune, Replay
+from tal_study.methods.tagfex import TagFex
+from tal_study.networks.backbone import Backbone
+from tal_study.networks.component import Component
+from tal_study.networks.resnets import ResNet8, ResNet18, ResNet20, ResNet32
 from tal_study.settings.fields import Field, fields_of
+from tal_study.util.errors import InputError, suggest
+from tal_study.util.files import digest
 
 BASES: dict[str, type[Component]] = {"method": Method, "loss": Criterion, "backbone": Backbone}
 _SHIPPED: dict[str, list[type[Component]]] = {

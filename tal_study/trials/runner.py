@@ -14,18 +14,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from tal_study import __version__, machine
-from tal_study.core.loop import Epoch
-from tal_study.core.run import IncrementalRun
+from tal_study import __version__
 from tal_study.data.cache import reopen
 from tal_study.data.stream import TaskStream
-from tal_study.errors import Diverged, InputError
-from tal_study.files import append_line, atomic_write, locked, read_json, write_json, write_lines
-from tal_study.store import trial as layout
-from tal_study.store.metrics import summarise
-from tal_study.store.study import StudyFolder
+from tal_study.storage import stored_trial as layout
+from tal_study.storage.folder import StudyFolder
+from tal_study.storage.metrics import summarise
+from tal_study.training.incremental import IncrementalRun
+from tal_study.training.loop import Epoch
 from tal_study.trials.planner import Trial, make_method
 from tal_study.trials.schema import Schema
+from tal_study.util import machine
+from tal_study.util.errors import Diverged, InputError
+from tal_study.util.files import append_line, atomic_write, locked, read_json, write_json, write_lines
 
 _MEMORY_REMEDY = (
     "Give the trial more memory (a whole or a larger GPU) and rerun to go on from this task; or lower "
@@ -83,7 +84,7 @@ class TrialRunner:
     def _train(self, device: torch.device) -> None:
         config = self.trial.config
         self._set_up(device)
-        stream = TaskStream(reopen(config, self.trial.plan["fingerprint"]), config)
+        stream = TaskStream(reopen(config, self.trial.plan.fingerprint), config)
         run = IncrementalRun(config, lambda: make_method(self.schema, self.trial.settings), stream, device)
         self._resume(run)
         acceleration, reported = run.trainer.acceleration, 0

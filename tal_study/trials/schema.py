@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from tal_study.errors import InputError, suggest
 from tal_study.settings.config import Augmentation, RunConfig
 from tal_study.settings.fields import Field, fields_of, normal_key
 from tal_study.settings.protocols import PROTOCOLS
 from tal_study.trials.plugins import BASES, BUILT_IN, Plugin, find
+from tal_study.util.errors import InputError, suggest
 
 MEMORY_KEYS = ("memory.per_class", "memory.total")
 Overrides = Mapping[str, Any] | Sequence[str]

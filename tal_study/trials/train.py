@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from tal_study.store.study import StudyFolder
-from tal_study.store.tables import write_tables
-from tal_study.store.trial import StoredTrial, trial_name
+from tal_study.storage.folder import StudyFolder
+from tal_study.storage.stored_trial import StoredTrial
+from tal_study.storage.tables import write_tables
 from tal_study.trials.planner import Planner
 from tal_study.trials.runner import TrialRunner, choose_device
 from tal_study.trials.schema import Overrides, Schema, override_pairs
@@ -26,7 +26,7 @@ def train_one(settings: Overrides, out: Path | str, echo: Callable[[str], None])
     folder.add(trial.plan)
     for note in planner.notes():
         echo(note)
-    echo(f"Trial {trial.id}: {trial_name(trial.plan)}")
+    echo(f"Trial {trial.id}: {trial.plan.name}")
     if folder.trial(trial.id).running:
         echo("Another process is training this trial; waiting for it.")
     TrialRunner(trial, schema, folder, echo).run(device)

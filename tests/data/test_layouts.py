@@ -119,7 +119,7 @@ def test_another_imagenet_100_is_called_so_and_gets_no_published_figures(tmp_pat
     images.split_folders(tmp_path / "data", [*WNIDS[:8], *(f"n{n:08}" for n in range(92))], 1, 1)
     trial, _, planner = planned({"protocol": "imagenet100-10", "data.root": "data"})
     assert "shares 8 of its 100 classes" in planner.notes()[0]
-    assert trial.plan["paper_protocol"] is None
+    assert trial.plan.paper_protocol is None
 
 
 @pytest.mark.parametrize("folders", [("train", "test"), ("Train", "VAL"), ("TRAIN", "Validation")])
@@ -227,6 +227,6 @@ def test_an_image_in_both_splits_is_refused(tmp_path):
 def test_the_real_cifar_100_is_whole_and_counts_as_the_papers(reference_material):
     trial, stream, _ = planned({"protocol": "cifar100-10", "data.root": reference_material / "data"})
     assert stream.dataset.read(np.arange(50_000)).sum(dtype=np.int64) == 18_729_378_732
-    assert trial.plan["paper_protocol"] == "cifar100-10"
+    assert trial.plan.paper_protocol == "cifar100-10"
     changed, _, _ = planned({"protocol": "cifar100-10", "data.root": reference_material / "data", "epochs": 5})
-    assert changed.plan["paper_protocol"] is None
+    assert changed.plan.paper_protocol is None

@@ -80,7 +80,7 @@ def test_a_study_with_nothing_finished_still_reports():
 def test_published_figures_stand_beside_the_papers_protocol():
     fabricate("lambda_r", ["protocol=digits"], "out", noisy)
     for trial in trials_in("out"):
-        (trial.path / "trial.json").write_text(json.dumps(trial.plan | {"paper_protocol": "cifar100-10"}))
+        (trial.path / "trial.json").write_text(json.dumps(trial.plan.to_json() | {"paper_protocol": "cifar100-10"}))
     assert "our reading" in report("out", sections=["ablation", "main"])
     ablation = {row["Loss"]: row for row in rows_of("grid_published")}
     assert (ablation["ce"]["Published"], ablation["tal λ=0.995 r=1"]["Published"]) == ("59.96", "63.36")
@@ -130,10 +130,10 @@ def test_a_searchs_headline_is_its_current_confirmed_result():
         record = fabricate(
             "search", overrides | {"search.candidates": candidates}, "out", outcome
         ).folder.current_search()
-    assert len(record["confirmed_cells"]) == 2
+    assert len(record.confirmed_cells) == 2
     answer = report("out", sections=["search"]).split("<nav>")[0]
     assert answer.count("TAL helped") == 2
-    assert f"r={record['winners'][0]['point']['tal.r']:g}, update=paper, selected on validation, retested" in answer
+    assert f"r={record.winners[0].point['tal.r']:g}, update=paper, selected on validation, retested" in answer
     assert "5 seeds" in answer and "validation split" not in answer
     assert all(
         Path(f"out/report/search_{name}.png").exists() for name in ("history", "slices", "contour", "importance")

@@ -14,7 +14,7 @@ from tal_study.reporting.cells import Results
 from tal_study.reporting.grids import panels_of
 from tal_study.reporting.stats import Estimate, holm
 from tal_study.reporting.verdict import Verdict
-from tal_study.study.driver import Driver
+from tal_study.tuning.driver import Driver
 
 
 def simulate(plans, effect, random):
@@ -22,9 +22,9 @@ def simulate(plans, effect, random):
     luck = random.normal(0, 2, 100)
     trials = []
     for plan in plans:
-        level = 50 + luck[plan["settings"]["seed"]] + effect(plan["settings"])
+        level = 50 + luck[plan.settings["seed"]] + effect(plan.settings)
         metrics = {metric: level + random.normal() for metric in ("nme_a_mean", "head_a_mean")}
-        trials.append(SimpleNamespace(plan=plan, settings=plan["settings"], status="done", metrics=metrics, result={}))
+        trials.append(SimpleNamespace(plan=plan, settings=plan.settings, status="done", metrics=metrics, result={}))
     return Results(trials)
 
 

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from support.training import FAULTY, SHORT
-from tal_study.store.study import StudyFolder
+from tal_study.storage.folder import StudyFolder
 from tal_study.tracking.connection import connect
 
 REPOSITORY = Path(__file__).parents[2]

@@ -6,7 +6,7 @@ import tempfile
 
 from ray.cluster_utils import Cluster
 
-from tal_study.study.cluster import without_api_server
+from tal_study.tuning.ray_connection import without_api_server
 
 with tempfile.TemporaryDirectory(prefix="tal", dir="/tmp", ignore_cleanup_errors=True) as temp_dir:
     os.environ["RAY_TMPDIR"] = temp_dir

@@ -9,7 +9,7 @@ from support.commands import mlflow_runs, started, tal_study, wait_until, write_
 from support.training import SHORT
 
 import tal_study as package
-from tal_study.store.study import StudyFolder
+from tal_study.storage.folder import StudyFolder
 from tal_study.tracking.connection import redact
 from tal_study.tracking.sync import tracking
 from tal_study.tracking.ui import answers, server_environment

@@ -12,7 +12,7 @@ from support.commands import COMMAND, alive, descendants, started, wait_until
 from support.training import SHORT
 
 import tal_study
-from tal_study.store.study import StudyFolder
+from tal_study.storage.folder import StudyFolder
 from tal_study.tracking.sync import tracking
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")

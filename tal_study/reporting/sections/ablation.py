@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tal_study.reporting import published
+from tal_study.reporting import paper_figures
 from tal_study.reporting.cells import Cell
 from tal_study.reporting.context import MOST_PLOTTED, Block, Context, left_out, numbered
 from tal_study.reporting.figure import Plot, subplots
@@ -24,7 +24,7 @@ from tal_study.reporting.labels import (
 )
 from tal_study.reporting.table import Signed, Table
 from tal_study.settings.fields import text_of
-from tal_study.wording import joined
+from tal_study.util.wording import joined
 
 MOST_TABULATED = 50
 _MOST_ANNOTATED = 8  # columns or rows; beyond that a heat map has colours only
@@ -78,22 +78,22 @@ def grid_tables(name: str, panel: Panel) -> Iterator[Table]:
 
 def _beside_published(name: str, panel: Panel) -> Iterator[Table]:
     recipe = panel.recipes[0]
-    is_the_papers = recipe.plan["paper_protocol"] == published.ABLATION_PROTOCOL and recipe.method == "icarl"
-    if not (is_the_papers and panel.axes == TAL_AXES and panel.cells.keys() & published.ABLATION.keys()):
+    is_the_papers = recipe.plan.paper_protocol == paper_figures.ABLATION_PROTOCOL and recipe.method == "icarl"
+    if not (is_the_papers and panel.axes == TAL_AXES and panel.cells.keys() & paper_figures.ABLATION.keys()):
         return
-    entries = [(recipe.controls["ce"], published.ABLATION_CE)] if "ce" in recipe.controls else []
-    entries += [(cell, published.ABLATION[at]) for at, cell in panel.cells.items() if at in published.ABLATION]
+    entries = [(recipe.controls["ce"], paper_figures.ABLATION_CE)] if "ce" in recipe.controls else []
+    entries += [(cell, paper_figures.ABLATION[at]) for at, cell in panel.cells.items() if at in paper_figures.ABLATION]
     columns, rows = ["Loss", "Published", "Published gain"], []
     for classifier in CLASSIFIER_NAMES.values():
         columns += [f"Our {classifier}", f"{classifier} difference", f"{classifier} gain", f"{classifier} 95% interval"]
     for cell, figure in entries:
-        row = [cell.name, figure, Signed(figure - published.ABLATION_CE if cell.loss == "tal" else math.nan)]
+        row = [cell.name, figure, Signed(figure - paper_figures.ABLATION_CE if cell.loss == "tal" else math.nan)]
         for metric in (f"{classifier}_a_mean" for classifier in CLASSIFIER_NAMES):
             own, gain = cell.estimate(metric), cell.gain(metric)
             row += [spread(own), Signed(own.mean - figure), Signed(gain.mean), interval(gain)]
         rows.append(row)
     title = f"A_Mean beside the published λ × r table: {panel.title}"
-    yield Table(f"{name}_published", title, columns, rows, published.ABLATION_CAVEATS)
+    yield Table(f"{name}_published", title, columns, rows, paper_figures.ABLATION_CAVEATS)
 
 
 def _has_gains(panel: Panel) -> bool:

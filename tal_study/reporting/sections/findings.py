@@ -3,12 +3,11 @@
 import warnings
 from collections.abc import Iterator
 from typing import Any
+from zipfile import is_zipfile
 
 import numpy as np
 
-from tal_study.errors import InputError
-from tal_study.files import read_json
-from tal_study.reporting import published
+from tal_study.reporting import paper_figures
 from tal_study.reporting.cells import Cell, Recipe
 from tal_study.reporting.context import Block, Context
 from tal_study.reporting.figure import COLOURS, MARKERS, line_with_band, series_style, shared_legend, whole_ticks
@@ -16,8 +15,9 @@ from tal_study.reporting.labels import CLASSIFIER_NAMES, interval, metric_name, 
 from tal_study.reporting.sections.sheet import cell_style, classifier_axes, recipe_axes, sheet_plots
 from tal_study.reporting.stats import Estimate
 from tal_study.reporting.table import Signed, Table
-from tal_study.store.metrics import by_arrival
-from tal_study.store.trial import ENVIRONMENT, FEATURES, StoredTrial
+from tal_study.storage.metrics import by_arrival
+from tal_study.storage.stored_trial import FEATURES, StoredTrial
+from tal_study.util.errors import InputError
 
 _MOST_CURVE_POINTS = 400
 
@@ -31,7 +31,7 @@ def blocks(context: Context) -> Iterator[Block]:
     projection = "UMAP" if context.umap else "PCA"
     caption = f"{projection} of a stored sample of normalised features after the last task, for one seed."
     sampled = [
-        recipe for recipe in paired if all((t.path / FEATURES).exists() for t in _paired_trials(context, recipe)[0])
+        recipe for recipe in paired if all(is_zipfile(t.path / FEATURES) for t in _paired_trials(context, recipe)[0])
     ]
     yield from sheet_plots(context, sampled, "features", f"Feature space ({projection})", caption, _draw_features)
     with_q = [r for r in context.results.compared if (cell := context.results.chosen(r)) and cell.loss == "tal"]
@@ -115,11 +115,11 @@ def _draw_features(context: Context, sheet: list[Recipe], figure: Any) -> None:
         ):
             with np.load(trial.path / FEATURES) as stored:
                 points, labels = _project(stored["features"].astype(np.float32), context.umap), stored["labels"]
-            arrival = np.repeat(np.arange(len(trial.plan["task_sizes"])) + 1, trial.plan["task_sizes"])
+            arrival = np.repeat(np.arange(len(trial.plan.task_sizes)) + 1, trial.plan.task_sizes)
             classes = np.unique(labels)
             per_colour = -(-len(classes) // len(COLOURS))
             for index, label in enumerate(classes):
-                name = f"task {arrival[label]}: {trial.plan['class_names'][label][:24]}"
+                name = f"task {arrival[label]}: {trial.plan.class_names[label][:24]}"
                 look = {"color": COLOURS[index // per_colour], "marker": MARKERS[index % per_colour * 2]}
                 axes.scatter(*points[labels == label].T, s=14, alpha=0.75, linewidths=0, label=name, **look)
             axes.set(xticks=[], yticks=[], xlabel=cell.name)
@@ -129,7 +129,7 @@ def _draw_features(context: Context, sheet: list[Recipe], figure: Any) -> None:
 def _draw_q(context: Context, sheet: list[Recipe], figure: Any) -> None:
     from matplotlib import cm, colors, ticker
 
-    tasks = max(len(recipe.plan["task_sizes"]) for recipe in sheet)
+    tasks = max(len(recipe.plan.task_sizes) for recipe in sheet)
     scale = cm.ScalarMappable(colors.BoundaryNorm(np.arange(tasks + 1) + 0.5, 256), "viridis")
     for recipe, column in recipe_axes(figure, sheet, 2):
         cell = context.results.chosen(recipe)
@@ -140,7 +140,7 @@ def _draw_q(context: Context, sheet: list[Recipe], figure: Any) -> None:
         progress = [e["task"] - 1 + (i + 1 - first[e["task"]]) / per_task[e["task"]] for i, e in enumerate(epochs)]
         shown = range(0, len(epochs), -(-len(epochs) // _MOST_CURVE_POINTS) or 1)
         for axes, key, name in zip(column, ("q", "weight"), ("Q", "α·w(Q)"), strict=True):
-            for task in range(len(recipe.plan["task_sizes"])):
+            for task in range(len(recipe.plan.task_sizes)):
                 own = [index for index in shown if epochs[index]["task"] > task]
                 values = [epochs[index]["by_arrival"][key][task] for index in own]
                 axes.plot([progress[index] for index in own], values, color=scale.to_rgba(np.array([task + 1]))[0])
@@ -166,7 +166,7 @@ def _against_balanced(context: Context) -> Iterator[Table]:
 
 
 def _hardware(trial: StoredTrial) -> set[tuple[str, int]]:
-    return {(attempt["device"], attempt["threads"]) for attempt in read_json(trial.path / ENVIRONMENT, [])}
+    return {(attempt["device"], attempt["threads"]) for attempt in trial.attempts}
 
 
 def _time_overhead(context: Context) -> Iterator[Table]:
@@ -181,7 +181,7 @@ def _time_overhead(context: Context) -> Iterator[Table]:
     columns = ["Baseline", "Loss", "ce (s)", "With it (s)", "Overhead (%)", "95% interval", "n"]
     note = (
         f"Wall time of training, for seeds that ran on the same kind of device. The paper reports "
-        f"{published.TIME_OVERHEAD_PERCENT}%. Other work on the machine moves these times by more than that."
+        f"{paper_figures.TIME_OVERHEAD_PERCENT}%. Other work on the machine moves these times by more than that."
     )
     if rows:
         yield Table("time_overhead", "Time overhead", columns, rows, note)

@@ -1,13 +1,14 @@
 """Each baseline with and without TAL."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from tal_study.reporting import published
+from tal_study.reporting import paper_figures
 from tal_study.reporting.cells import CONTROLS, Cell, Recipe
 from tal_study.reporting.context import Block, Context
 from tal_study.reporting.labels import CLASSIFIER_NAMES, MISSING, interval, method_rank, spread
 from tal_study.reporting.table import Signed, Table
-from tal_study.wording import joined
+from tal_study.util.wording import joined
 
 _UNITS = "Percent: mean ± standard deviation over seeds."
 _BEST_OF_GRID = "Of a grid, the best cell by NME A_Mean is shown, and so was"
@@ -90,13 +91,13 @@ def _beside_published(cells: list[Cell]) -> Iterator[Table]:
         columns += [text for name in CLASSIFIER_NAMES.values() for text in (f"{name} {measure}", "Difference")]
     for cell in cells:
         recipe = cell.recipe
-        figures = published.MAIN_TABLE.get((recipe.plan["paper_protocol"], recipe.method, cell.loss))
+        figures = paper_figures.MAIN_TABLE.get((recipe.plan.paper_protocol or "", recipe.method, cell.loss))
         if figures:
-            row = [recipe.plan["paper_protocol"], recipe.baseline, cell.name]
+            row: list[Any] = [recipe.plan.paper_protocol, recipe.baseline, cell.name]
             for measure, figure in zip(_MEASURES, figures, strict=True):
                 ours = [cell.estimate(f"{classifier}_{measure}") for classifier in CLASSIFIER_NAMES]
                 row += [figure, *(value for own in ours for value in (spread(own), Signed(own.mean - figure)))]
             rows.append(row)
     if rows:
         title = "Beside the published figures, test split"
-        yield Table("main_published", title, columns, rows, published.MAIN_TABLE_CAVEATS)
+        yield Table("main_published", title, columns, rows, paper_figures.MAIN_TABLE_CAVEATS)

@@ -11,7 +11,7 @@ from tal_study.reporting.context import MOST_PLOTTED, Block, Context, left_out, 
 from tal_study.reporting.figure import Plot, line_with_band, shared_legend, subplots, whole_ticks
 from tal_study.reporting.labels import CLASSIFIER_NAMES, spread
 from tal_study.reporting.sections.sheet import cell_style, classifier_axes, sheet_plots
-from tal_study.store.metrics import accuracy_matrix
+from tal_study.storage.metrics import accuracy_matrix
 
 _MOST_ANNOTATED_TASKS = 6
 
@@ -32,7 +32,7 @@ def blocks(context: Context) -> Iterator[Block]:
 
 def _draw_curves(context: Context, sheet: list[Recipe], figure: Any) -> None:
     for recipe, classifier, axes in classifier_axes(figure, sheet):
-        tasks = range(1, len(recipe.plan["task_sizes"]) + 1)
+        tasks = range(1, len(recipe.plan.task_sizes) + 1)
         for cell in context.featured(recipe):
             curves = [[task["accuracy"][f"{classifier}_top1"] for task in trial.tasks] for trial in cell.done]
             line_with_band(axes, tasks, np.array(curves), **cell_style(cell, sheet))
@@ -45,7 +45,7 @@ def _draw_curves(context: Context, sheet: list[Recipe], figure: Any) -> None:
 
 
 def _draw_matrices(recipe: Recipe, cells: list[Cell], figure: Any) -> None:
-    count = len(recipe.plan["task_sizes"])
+    count = len(recipe.plan.task_sizes)
     grid = subplots(figure, 1, len(recipe.classifiers) * len(cells), (2.7, 2.5))[0]
     views = [(classifier, cell) for classifier in recipe.classifiers for cell in cells]
     for axes, (classifier, cell) in zip(grid, views, strict=True):

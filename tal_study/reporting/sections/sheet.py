@@ -8,7 +8,7 @@ from typing import Any
 from tal_study.reporting.cells import Cell, Recipe
 from tal_study.reporting.context import MOST_PLOTTED, Block, Context, left_out, numbered
 from tal_study.reporting.figure import CONTROL_STYLES, Plot, series_style, side_by_side
-from tal_study.wording import joined
+from tal_study.util.wording import joined
 
 Draw = Callable[[Context, list[Recipe], Any], None]
 

@@ -22,10 +22,10 @@ def blocks(context: Context) -> Iterator[Block]:
         rows = [
             [
                 t.id,
-                t.plan["protocol"],
+                t.plan.protocol,
                 t.name,
                 t.status,
-                f"{len(t.tasks)} of {len(t.plan['task_sizes'])}",
+                f"{len(t.tasks)} of {len(t.plan.task_sizes)}",
                 t.result.get("error"),
             ]
             for t in unfinished
@@ -34,7 +34,7 @@ def blocks(context: Context) -> Iterator[Block]:
             "unfinished", "Trials without a score", ["Trial", "Protocol", "Name", "State", "Tasks", "Cause"], rows
         )
     rows = [
-        [recipe.name, recipe.split, ", ".join(recipe.plan["class_names"][:5]), assignments(recipe.settings)]
+        [recipe.name, recipe.split, ", ".join(recipe.plan.class_names[:5]), assignments(recipe.settings)]
         for recipe in results.recipes
     ]
     note = "Trials of different recipes or data are never pooled."

@@ -1,1 +1,0 @@
-"""The trainer: losses, networks, methods and the one training loop."""

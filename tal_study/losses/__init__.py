@@ -1,0 +1,1 @@
+"""What can fill a method's classification slot, and distillation."""

@@ -1,0 +1,20 @@
+"""What a loss is: the module that fills a method's classification slot."""
+
+from torch import Tensor
+
+from tal_study.data.stream import Task
+from tal_study.networks.component import Component
+
+
+class Criterion(Component):
+    """Called once per step with the main head's logits. It must not read a tensor's value on the host."""
+
+    def begin_task(self, task: Task) -> None:
+        """Prepare for logits that are `task.total` wide."""
+
+    def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} must define forward(logits, labels)")
+
+    def per_class(self) -> dict[str, Tensor]:
+        """Vectors with one entry per class, to record as training goes on."""
+        return {}

@@ -1,0 +1,1 @@
+"""Backbones, heads and frozen copies: the parts from which methods are built."""

@@ -1,0 +1,66 @@
+"""`results.parquet` and `trials.parquet`."""
+
+import json
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tal_study.storage.folder import StudyFolder
+from tal_study.storage.metrics import METRICS
+from tal_study.storage.stored_trial import StoredTrial
+from tal_study.util.files import atomic_write
+
+_TEXT, _NUMBER, _WHOLE = pa.string(), pa.float64(), pa.int64()
+_SHARED = {
+    **dict.fromkeys(("trial_id", "protocol", "method", "loss"), _TEXT),
+    **{"lambda": _NUMBER, "r": _NUMBER, "update": _TEXT, "seed": _WHOLE, "split": _TEXT},
+}
+_GROUPING = {"recipe": _TEXT, "cell": _TEXT}
+RESULTS_SCHEMA = pa.schema(
+    {
+        **_SHARED,
+        **dict.fromkeys(("task", "classes"), _WHOLE),
+        **dict.fromkeys(("head_top1", "nme_top1", "head_top5", "nme_top5", "seconds", "student_top1"), _NUMBER),
+        **_GROUPING,
+    }
+)
+TRIALS_SCHEMA = pa.schema(
+    {
+        **_SHARED,
+        "status": _TEXT,
+        **dict.fromkeys((*METRICS, "seconds", "peak_host_mb", "peak_gpu_mb"), _NUMBER),
+        **{"q_below_zero": pa.bool_(), "error": _TEXT, **_GROUPING, "settings": _TEXT},
+    }
+)
+
+
+def _shared(trial: StoredTrial) -> dict[str, Any]:
+    settings = trial.settings
+    return {
+        "trial_id": trial.id,
+        **{key: getattr(trial.plan, key) for key in ("protocol", "recipe", "cell")},
+        **{key: settings[key] for key in ("method", "loss", "seed", "split")},
+        **{key: settings[f"tal.{key}"] for key in ("lambda", "r", "update") if settings["loss"] == "tal"},
+    }
+
+
+def results_table(trials: list[StoredTrial]) -> pa.Table:
+    rows = []
+    for trial in trials:
+        shared = _shared(trial)
+        rows += [shared | task | task["accuracy"] for task in trial.tasks]
+    return pa.Table.from_pylist(rows, RESULTS_SCHEMA)
+
+
+def trials_table(trials: list[StoredTrial]) -> pa.Table:
+    rows = [
+        _shared(trial) | trial.result | trial.metrics | {"settings": json.dumps(trial.settings)} for trial in trials
+    ]
+    return pa.Table.from_pylist(rows, TRIALS_SCHEMA)
+
+
+def write_tables(folder: StudyFolder, trials: list[StoredTrial]) -> None:
+    for name, table in (("results", results_table(trials)), ("trials", trials_table(trials))):
+        with atomic_write(folder.path / f"{name}.parquet") as stream:
+            pq.write_table(table, stream)

@@ -1,0 +1,1 @@
+"""From a study file to the trials that it wants: grids and searches. Imports no Ray."""

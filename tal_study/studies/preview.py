@@ -1,0 +1,69 @@
+"""What a run will do, in words."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+from tal_study.data.stream import Task, TaskStream
+from tal_study.studies.oscillation import oscillates
+from tal_study.trials.planner import Planner, Trial
+from tal_study.util.wording import capped
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: str
+    folder: Path
+    new: int
+    done: int  # with a result, or diverged
+    to_come: int  # about as many as a search will still propose and confirm
+    tasks: list[str]
+    resources: str
+    oscillating: list[str]
+    notes: list[str]
+
+    def __str__(self) -> str:
+        later = f", and about {self.to_come} more as the search goes on" if self.to_come else ""
+        lines = [f"Study {self.study} in {self.folder}", f"Trials: {self.new} new, {self.done} already done{later}"]
+        lines += [*capped(self.tasks), f"Resources: {self.resources}", *self.notes]
+        if self.oscillating:
+            lines.append("The update rule oscillates, sending Q below 0, in these cells. They run as asked.")
+            lines += [f"  {cell}" for cell in capped(self.oscillating)]
+        return "\n".join(lines)
+
+
+def describe_tasks(planner: Planner, trials: list[Trial]) -> list[str]:
+    by_recipe = {trial.plan.recipe: trial for trial in trials}.values()
+    return list(dict.fromkeys(f"{trial.plan.protocol}: {_tasks(_stream(planner, trial))}" for trial in by_recipe))
+
+
+def _stream(planner: Planner, trial: Trial) -> TaskStream:
+    return planner.stream(trial.settings | trial.placement)
+
+
+def _tasks(stream: TaskStream) -> str:
+    runs = [(len(list(run)), size) for size, run in groupby(stream.sizes)]
+    sizes = " + ".join(f"{count} × {size}" if count > 1 else str(size) for count, size in runs)
+    first, last = stream.quota(stream.sizes[0]), stream.quota(sum(stream.sizes))
+    quota = f"{first} exemplars per class" if first else "no memory"
+    if last != first:
+        quota += f", falling to {last}"
+    train, scored = (sum(map(len, rows)) for rows in (stream.train_rows, stream.scored_rows))
+    return f"{len(stream.sizes)} tasks ({sizes} classes), {train:,} training and {scored:,} scored images, {quota}"
+
+
+def oscillating_cells(planner: Planner, trials: list[Trial]) -> list[str]:
+    cells = {trial.plan.cell: trial for trial in trials if trial.settings["loss"] == "tal"}
+    groups: dict[tuple[Task, int], list[Trial]] = defaultdict(list)
+    last_tasks: dict[str, Task] = {}
+    for trial in cells.values():
+        if trial.plan.recipe not in last_tasks:
+            last_tasks[trial.plan.recipe] = _stream(planner, trial).task(len(trial.plan.task_sizes) - 1)
+        groups[last_tasks[trial.plan.recipe], trial.settings["batch_size"]].append(trial)
+    marked = []
+    for (task, batch_size), group in groups.items():
+        options = [(t.settings["tal.lambda"], t.settings["tal.r"], t.settings["tal.update"]) for t in group]
+        verdicts = oscillates(task, batch_size, options)
+        marked += [f"{t.plan.protocol} {t.plan.loss_name}" for t, bad in zip(group, verdicts, strict=True) if bad]
+    return list(dict.fromkeys(marked))

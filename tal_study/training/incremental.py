@@ -1,0 +1,154 @@
+"""A whole class-incremental training, task by task."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tal_study.data.stream import Task, TaskStream
+from tal_study.methods.method import Method, Phase
+from tal_study.networks.execution import executing
+from tal_study.settings.config import RunConfig
+from tal_study.training.accelerate import Acceleration
+from tal_study.training.augment import Pipeline
+from tal_study.training.evaluate import Evaluator, rows_and_labels
+from tal_study.training.loop import Epoch, PhaseRun, Trainer, derive_seed
+from tal_study.training.state import seed_everything
+from tal_study.util.errors import Diverged
+
+_LOAD_CHUNK = 256
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    record: dict[str, Any]
+
+
+class IncrementalRun:
+    def __init__(
+        self, config: RunConfig, make_method: Callable[[], Method], stream: TaskStream, device: torch.device
+    ) -> None:
+        self.config, self.stream, self.device = config, stream, device
+        seed_everything(derive_seed(config.seed))
+        self.method = make_method()
+        pipeline = Pipeline(config).to(device)
+        self.trainer = Trainer(self.method, config, pipeline, Acceleration.default(config, device))
+        # Small images fit many to a batch; large ones must fit wherever training did.
+        batch_size = max(config.batch_size, 128 if config.image_size <= 32 else 1)
+        self.evaluator = Evaluator(self.method, pipeline, stream, batch_size, device)
+        self.exemplars: list[np.ndarray] = []
+        self.finished_tasks = 0
+        self._ended_phases: list[dict[str, Any]] = []  # of the task in hand
+        self._phase: PhaseRun | None = None
+        self._resumed: dict[str, Any] = {}
+
+    def state_dict(self) -> dict[str, Any]:
+        exemplars = [torch.from_numpy(rows.copy()) for rows in self.exemplars]
+        return {
+            "finished_tasks": self.finished_tasks,
+            "method": self.method.state_dict(),
+            "exemplars": exemplars,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.finished_tasks = state["finished_tasks"]
+        for index in range(self.finished_tasks):
+            if index == self.finished_tasks - 1:
+                # The last task's frozen copies may serve in `forward`, so they must be of trained weights.
+                shapes = {key: getattr(value, "shape", None) for key, value in self.method.state_dict().items()}
+                fitting = {k: v for k, v in state["method"].items() if shapes.get(k) == getattr(v, "shape", ())}
+                self.method.load_state_dict(fitting, strict=False)
+            for _ in self.begin(self.stream.task(index)):  # grows the network to the stored shapes
+                pass
+        self.method.load_state_dict(state["method"])
+        self.exemplars = [rows.numpy() for rows in state["exemplars"]]
+
+    def progress(self) -> dict[str, Any]:
+        """At an `Epoch`: what the task in hand has added to the last `state_dict`."""
+        assert self._phase is not None
+        return {
+            "finished_tasks": self.finished_tasks,
+            "phases": [*self._ended_phases, self._phase.state_dict()],
+            "seconds": time.perf_counter() - self._started,
+        }
+
+    def load_progress(self, progress: dict[str, Any]) -> int:
+        """Returns how many epochs of the next task it spares: none, if it is left over from another task."""
+        self._resumed = progress if progress["finished_tasks"] == self.finished_tasks else {}
+        return sum(phase["finished_epochs"] for phase in self._resumed.get("phases", ()))
+
+    def begin(self, task: Task) -> Iterator[Phase]:
+        self.method.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # Seeded apart, so that a loss that draws random numbers cannot change the initial weights.
+        seed_everything(derive_seed(self.config.seed, task.index, "criterion"))
+        self.method.criterion.begin_task(task)
+        seed_everything(derive_seed(self.config.seed, task.index))
+        return self.method.phases(task)
+
+    def __iter__(self) -> Iterator[Epoch | TaskResult]:
+        """Train the remaining tasks. At each `TaskResult`, `state_dict` is a checkpoint."""
+        while self.finished_tasks < len(self.stream.sizes):
+            started = self._started = time.perf_counter() - self._resumed.get("seconds", 0)
+            task = self.stream.task(self.finished_tasks)
+            yield from self._train(task)
+            trained = time.perf_counter()
+            record = {"task": task.index + 1, "classes": task.total, **self._evaluate(task)}
+            record["per_class"] |= {name: values.tolist() for name, values in self._criterion_state().items()}
+            self.finished_tasks += 1
+            yield TaskResult(record | {"train_seconds": trained - started, "seconds": time.perf_counter() - started})
+
+    def _train(self, task: Task) -> Iterator[Epoch]:
+        images, labels = self.load(task)
+        stored, self._resumed = self._resumed.get("phases", []), {}
+        # Ended phases are replayed from their last states, since the code between phases reads those weights.
+        for phase in self.begin(task):
+            self._phase = self.trainer.fit(task, phase, images, labels)
+            if stored:
+                self._phase.load_state_dict(stored.pop(0))
+            yield from self._phase
+            self._ended_phases.append(self._phase.state_dict())
+            self._phase = None
+        self._ended_phases.clear()
+
+    def load(self, task: Task) -> tuple[Tensor, Tensor]:
+        """The task's images and the memory, on the device."""
+        old = self.exemplars or [np.zeros(0, np.int64)] * task.known
+        rows, labels = rows_and_labels([*old, *self.stream.train_rows[task.known : task.total]])
+        side = self.stream.dataset.side
+        images = torch.empty(len(rows), side, side, 3, dtype=torch.uint8, device=self.device)
+        for start in range(0, len(rows), _LOAD_CHUNK):
+            chunk = slice(start, start + _LOAD_CHUNK)
+            images[chunk] = torch.from_numpy(self.stream.dataset.read(rows[chunk]))
+        return images, labels.to(self.device)
+
+    @torch.no_grad()
+    def _evaluate(self, task: Task) -> dict[str, Any]:
+        self.method.to(self.device).eval()
+        try:
+            with executing(self.config.precision):
+                means = None
+                if self.method.uses_memory:
+                    self.exemplars, means = self.evaluator.update_memory(self.exemplars, task)
+                return self.evaluator.score(task, means)
+        except FloatingPointError:
+            raise Diverged(task.index + 1, self.config.epochs) from None
+
+    @torch.no_grad()
+    def sample_features(self) -> dict[str, np.ndarray]:
+        self.method.to(self.device).eval()
+        with executing(self.config.precision):
+            return self.evaluator.sample_features()
+
+    def _criterion_state(self) -> dict[str, Tensor]:
+        return {name: values.detach().cpu() for name, values in self.method.criterion.per_class().items()}
+
+    def criterion_by_arrival(self) -> dict[str, list[float]]:
+        """The criterion's per-class state, averaged over the classes that arrived in each task so far."""
+        bounds = list(pairwise(accumulate(self.stream.sizes[: self.finished_tasks + 1], initial=0)))
+        state = self._criterion_state()
+        return {name: [float(values[low:high].mean()) for low, high in bounds] for name, values in state.items()}

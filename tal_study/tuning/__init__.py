@@ -1,0 +1,1 @@
+"""Trials on Ray Tune: the trainable, the cluster and the driver."""

@@ -1,0 +1,135 @@
+"""Run a study: plan its trials, train the missing ones on Ray, and keep the derived stores current."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+from uuid import uuid4
+
+from tal_study.storage.folder import StudyFolder
+from tal_study.storage.status import Status, status_of
+from tal_study.storage.stored_trial import ENDED, StoredTrial
+from tal_study.studies.definition import blaming, load_study
+from tal_study.studies.grid import Grid
+from tal_study.studies.preview import Plan, describe_tasks, oscillating_cells
+from tal_study.studies.search import Search
+from tal_study.tracking.optuna_export import export_optuna
+from tal_study.tracking.sync import tracking
+from tal_study.trials.planner import Planner, Trial
+from tal_study.trials.plugins import BASES
+from tal_study.trials.schema import Overrides
+from tal_study.tuning import ray_connection
+from tal_study.tuning.progress import showing_progress
+from tal_study.tuning.queue import TrialQueue
+from tal_study.tuning.resources import allot, this_machine
+from tal_study.util.errors import InputError
+from tal_study.util.wording import counted
+
+if TYPE_CHECKING:
+    from tal_study.tuning.worker import Setup
+
+
+class Driver:
+    """Making one checks the study and its data, and writes nothing but the data cache."""
+
+    def __init__(self, study: Path | str, overrides: Overrides, out: Path | str | None, address: str | None) -> None:
+        self.study, self.address = load_study(study, overrides), address
+        self.folder = StudyFolder(out or Path("runs", self.study.name))
+        self.planner = Planner(self.study.schema)
+        with blaming(self.study.source):
+            is_grid = self.study.options.kind == "grid"
+            self.schedule = Grid(self.study, self.planner) if is_grid else Search(self.study, self.planner, self.folder)
+        self.queue = TrialQueue(self.schedule, self.folder)
+
+    def dry_run(self) -> Plan:
+        with ExitStack() as stack:
+            self._find_resources(stack)
+            nearest = next(path for path in (self.folder.path, *self.folder.path.parents) if path.exists())
+            if not os.access(nearest, os.W_OK):
+                raise InputError(f"cannot write to {self.folder.path}")
+            if self.address:
+                self._prepare_nodes(stack, nearest / f".tal-study-check-{uuid4().hex[:8]}")
+            return self._plan()
+
+    @contextmanager
+    def running(self, echo: Callable[[str], None], show_progress: bool) -> Iterator[list[StoredTrial]]:
+        """Train, then yield every trial in the folder. A report written meanwhile goes to MLflow as well."""
+        with ExitStack() as held:
+            with ExitStack() as workers:
+                self._find_resources(workers)
+                self.folder.create(self.study.name)
+                held.enter_context(self.folder.driving())
+                self.record_plan()
+                echo(str(self._plan()))
+                options = self.study.options
+                tracker = held.enter_context(tracking(self.folder, options.tracking_uri, options.experiment, echo))
+                if self.queue.waiting:
+                    workers.enter_context(tracker.following(lambda: [*self.queue.active, *self.queue.settled]))
+                    self._train(workers, show_progress)
+            trials = self.folder.trials(self.queue.stored)
+            export_optuna(self.folder, trials)
+            yield trials
+            tracker.finish(trials)
+
+    def status(self) -> Status:
+        return status_of(list(map(self.queue.stored, self.queue.planned)), self.schedule.to_come)
+
+    def record_plan(self) -> None:
+        self.planner.record_data(self.folder)
+        self.queue.refill()
+        self.folder.update(search=self.schedule.key, objective=self.study.options.objective)
+        self.folder.drop_others(keep=self.schedule.trials)
+
+    def _train(self, stack: ExitStack, show_progress: bool) -> None:
+        if not self.address:
+            stack.enter_context(ray_connection.connected(None))
+        # Ray's switches had to be set before this imports it.
+        from tal_study.tuning.tuner import run_queue
+
+        setup = self._prepare_nodes(stack, self.folder.path / ".tune")
+        if show_progress:
+            stack.enter_context(showing_progress(self.queue, self.slots))
+        run_queue(self.queue, self.allotment, setup)
+
+    def _prepare_nodes(self, stack: ExitStack, scratch: Path) -> "Setup":
+        from tal_study.tuning.nodes import check_nodes, worker_setup
+
+        setup = stack.enter_context(worker_setup(self.folder.path, scratch, self.study.schema, self.allotment))
+        if self.address:
+            check_nodes(setup, self.allotment, self._samples())
+        return setup
+
+    def _find_resources(self, stack: ExitStack) -> None:
+        if self.address:
+            stack.enter_context(ray_connection.connected(self.address))
+        nodes = ray_connection.nodes() if self.address else [this_machine()]
+        with blaming(self.study.source):
+            self.allotment = allot(self.study, nodes)
+        self.slots = self.allotment.slots(nodes)
+        self.schedule.start(self.slots)
+        self.schedule.advance(self.queue.stored)
+
+    def _samples(self) -> list[Trial]:
+        """One trial for each data set and each combination of components."""
+        trials = [*self.schedule.trials.values(), *self.schedule.probes]
+        keys = (*BASES, "image_size", "crop_ratio")
+        return list({(t.plan.fingerprint, *(t.settings[key] for key in keys)): t for t in trials}.values())
+
+    def _plan(self) -> Plan:
+        trials = list(self.schedule.trials.values())
+        new = [trial for trial in trials if self.queue.stored(trial.id).status not in ENDED]
+        resources = f"{self.allotment} per trial, {self.slots} at once"
+        if self.schedule.in_flight:
+            resources += f", {counted(self.schedule.in_flight, 'candidate')} in flight"
+        return Plan(
+            study=self.study.name,
+            folder=self.folder.path,
+            new=len(new),
+            done=len(trials) - len(new),
+            to_come=self.schedule.to_come,
+            tasks=describe_tasks(self.planner, trials),
+            resources=resources,
+            oscillating=oscillating_cells(self.planner, new),
+            notes=self.planner.notes(),
+        )

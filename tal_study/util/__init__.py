@@ -1,0 +1,1 @@
+"""Errors, files and the machine: plumbing that knows nothing of studies."""

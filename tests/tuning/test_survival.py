@@ -1,0 +1,87 @@
+"""Kill a study again and again. TAL_STUDY_KILLS sets how often; the default keeps the suite short."""
+
+import os
+import random
+import shlex
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from support.commands import (
+    COMMAND,
+    accuracies,
+    descendants,
+    kill,
+    mlflow_runs,
+    started,
+    tal_study,
+    times_trained,
+    trials_in,
+    wait_until,
+    with_private_tmpfs,
+    write_study,
+)
+
+from tal_study.storage.folder import StudyFolder
+
+KILLS = int(os.environ.get("TAL_STUDY_KILLS", "2"))
+GRID = {"seeds": [0, 1], "search": {"space": {"tal.r": [1 + n / 4 for n in range(2 + KILLS)]}}}
+RANGES = {"tal.lambda": {"low": 0.9, "high": 0.999}, "tal.r": {"low": 0.5, "high": 3}}
+TPE = {"search": {"kind": "tpe", "candidates": 10 + KILLS, "confirm_seeds": 2, "in_flight": 2, "space": RANGES}}
+
+
+def finished_tasks(folder):
+    return {(trial.id, task["task"]): task["time"] for trial in trials_in(folder) for task in trial.tasks}
+
+
+@pytest.mark.parametrize(
+    ("entries", "extension"),
+    [(GRID, "seeds=[0,1,2]"), pytest.param(TPE, f"search.candidates={13 + KILLS}", marks=pytest.mark.slow)],
+    ids=["grid", "tpe"],
+)
+def test_killed_and_extended_it_ends_as_an_unbroken_study_does(entries, extension):
+    study, chance = write_study(controls=["ce"], **entries), random.Random(0)
+    finished, survivors = {}, []
+    try:
+        for _ in range(KILLS):
+            with started([*COMMAND, "run", study, "--out", "broken"], stdout=subprocess.DEVNULL) as driver:
+                # Mostly while trials train, and sometimes while the stores are being created.
+                if chance.random() < 0.8:
+                    wait_until(lambda: len(finished_tasks("broken")) > len(finished))  # noqa: B023
+                    time.sleep(chance.uniform(0, 0.8))
+                else:
+                    time.sleep(chance.uniform(1, 8))
+                assert driver.poll() is None
+                survivors += descendants(driver)
+                os.killpg(driver.pid, 9)
+            finished = finished_tasks("broken") | finished
+        tal_study("run", study, extension, "--out", "broken")
+    finally:
+        kill(survivors)
+    tal_study("run", study, extension, "--out", "unbroken")
+
+    assert accuracies("broken") == accuracies("unbroken")
+    assert finished and finished.items() <= finished_tasks("broken").items()
+    assert all(max(times_trained(trial)) == 1 for trial in trials_in("broken"))
+    assert StudyFolder.open("broken").searches() == StudyFolder.open("unbroken").searches()
+    client, runs = mlflow_runs("broken")
+    assert sorted(run.data.tags["trial_id"] for run in runs) == sorted(accuracies("unbroken"))
+    for run in runs:
+        assert run.info.status == "FINISHED"
+        assert sorted(m.step for m in client.get_metric_history(run.info.run_id, "loss/main")) == [1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.slow
+def test_a_full_disk_stops_the_study_with_its_cause_and_a_rerun_finishes_it():
+    study = write_study(seeds=list(range(12)))
+    script = (
+        f"{shlex.join([*COMMAND, 'run', str(study), '--out', 'small/out'])}; echo status $?; cp -r small/out copied"
+    )
+    done = subprocess.run(with_private_tmpfs(Path("small"), "3m", script), capture_output=True, text=True, timeout=300)
+    assert "No space left" in done.stderr and "Traceback" not in done.stderr
+    assert "status 1" in done.stdout
+    finished = finished_tasks("copied")
+    assert "12 done" in tal_study("run", study, "--out", "copied")
+    assert finished and finished.items() <= finished_tasks("copied").items()
+    assert len(mlflow_runs("copied")[1]) == 12
