@@ -7,8 +7,6 @@ from pathlib import Path
 import numpy as np
 
 Content = Path | bytes | np.ndarray
-TEST_NAMES = ("test", "val", "validation", "valid", "eval")
-_CLUTTER = (".", "__MACOSX", "__pycache__", "@eaDir")
 
 
 @dataclass(frozen=True)
@@ -19,6 +17,7 @@ class Part:
     names: list[str]  # what a message calls each image
     contents: Callable[[], Iterable[Content]]
     files: list[Path]  # a change to any of these outdates the cache
+    notes: list[str] = field(default_factory=list)
 
     @classmethod
     def of_files(cls, labelled: list[tuple[Path, str]]) -> "Part":
@@ -38,6 +37,11 @@ class Listing:
     classes: list[str]  # in label order; images of other classes are passed over
     notes: list[str] = field(default_factory=list)
     renamed: dict[str, str] = field(default_factory=dict)
+    unlabelled: list[str] = field(default_factory=list)  # test splits that were passed over
+
+    @classmethod
+    def of(cls, train: Part, test: Part | None) -> "Listing":
+        return cls(train, test, in_label_order(train.labels), train.notes + (test.notes if test else []))
 
     @property
     def parts(self) -> list[Part]:
@@ -55,22 +59,3 @@ def in_label_order(names: Iterable[str]) -> list[str]:
     if all(name.isdecimal() for name in unique):
         return sorted(unique, key=lambda name: (int(name), name))
     return sorted(unique)
-
-
-def visible(folder: Path) -> list[Path]:
-    """The entries of a folder by name, without hidden ones and what archivers and Python leave behind."""
-    entries = (path for path in folder.iterdir() if not path.name.startswith(_CLUTTER))
-    return sorted(entries, key=lambda path: path.name)
-
-
-def subfolders(folder: Path) -> list[Path]:
-    """The folders in `folder` that may hold data."""
-    return [path for path in visible(folder) if path.is_dir() and not is_workspace(path)]
-
-
-def is_workspace(folder: Path) -> bool:
-    """Studies, reports and virtual environments hold pictures too, and people keep them beside their photos."""
-    if folder.name == "runs" and any(folder.glob("*/study.json")):
-        return True
-    is_study = (folder / "study.json").exists() and (folder / "trials").is_dir()
-    return is_study or (folder / "lambda_r.csv").exists() or (folder / "pyvenv.cfg").exists()

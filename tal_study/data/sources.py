@@ -5,12 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tal_study.data import cifar
 from tal_study.data.dataset import Dataset
-from tal_study.data.folders import find_folders
-from tal_study.data.listing import Listing, Part, in_label_order, subfolders, visible
-from tal_study.data.lists import find_food_lists, find_lists
-from tal_study.data.parquet import find_parquet
+from tal_study.data.layouts import cifar, walk
+from tal_study.data.layouts.find import find_described, find_layout
+from tal_study.data.listing import Listing, Part
 from tal_study.util.errors import InputError
 
 _IMAGENET_STATISTICS = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -40,7 +38,8 @@ def is_the_published_set(name: str, dataset: Dataset) -> bool:
     if name == "imagenet100":
         # ImageNet has 732 to 1,300 training images per class.
         return dataset.classes == shipped_classes(name) and counts[0] > 120_000 and counts[1] == 5000
-    return not dataset.notes and counts == {"cifar100": (50_000, 10_000), "food101": (75_750, 25_250)}[name]
+    is_named = not dataset.classes[0].isdecimal()
+    return is_named and counts == {"cifar100": (50_000, 10_000), "food101": (75_750, 25_250)}[name]
 
 
 def list_images(name: str, root: Path) -> Listing:
@@ -53,7 +52,12 @@ def list_images(name: str, root: Path) -> Listing:
         problem = "holds no data set" if root.is_dir() else "is not a folder"
         raise InputError(
             f"data.root: {root} {problem}. For {name}, expected two or more class folders, train/ and test/ "
-            "with class folders, train.txt with `path label` lines, or train-*.parquet."
+            "with class folders, train.txt with `path label` lines, metadata.csv or train-*.parquet."
+        )
+    if name != "images" and listing.unlabelled and not listing.test:
+        raise InputError(
+            f"data.root: {name} is scored on its own test split, but {listing.unlabelled[0]} in {root} has no labels. "
+            "Sort its images into class folders."
         )
     if name == "cifar100":
         _name_cifar_classes(listing, root)
@@ -67,26 +71,20 @@ def list_images(name: str, root: Path) -> Listing:
 def _search(name: str, root: Path) -> Listing | None:
     if not root.is_dir():
         return None
-    children = {"".join(filter(str.isalnum, p.name.lower())): p for p in subfolders(root)}
+    children = {"".join(filter(str.isalnum, path.name.lower())): path for path in walk.subfolders(root)}
     named = [children[folder] for folder in _FOLDER_NAMES[name] if folder in children]
-    # An unpacked archive often holds nothing but the data set's folder.
-    only_child = list(children.values()) if len(children) == 1 else []
-    preferred = shipped_classes(name) if name == "imagenet100" else []
-    for folder in (*named, root, *only_child):
-        for find in (cifar.find_pickles, find_food_lists, find_parquet, find_lists):
-            if listing := find(folder):
-                return listing
+    if name == "cifar100":
         # A folder of other data sets, such as ~/data, must not be taken for CIFAR-100's class folders.
-        if name == "cifar100" and not _has_cifar_folders(folder):
-            continue
-        if listing := find_folders(folder, preferred):
-            return listing
-    return None
+        folders = (*named, root, *(children.values() if len(children) == 1 else ()))
+        found = (find_layout(folder) if _has_cifar_folders(folder) else find_described(folder) for folder in folders)
+    else:
+        preferred = shipped_classes(name) if name == "imagenet100" else []
+        found = (find_layout(folder, preferred) for folder in (*named, root))
+    return next(filter(None, found), None)
 
 
 def _has_cifar_folders(folder: Path) -> bool:
-    names = {path.name.lower() for path in visible(folder)}
-    return bool(names & {"train", "aquarium_fish", "99"})
+    return any(path.name.lower() in ("train", "aquarium_fish", "99") for path in walk.subfolders(folder))
 
 
 def _digits() -> Listing:
@@ -94,7 +92,7 @@ def _digits() -> Listing:
 
     digits = load_digits()
     part = Part.of_array(np.round(digits.images * 255 / 16).astype(np.uint8), digits.target, [])
-    return Listing(part, None, in_label_order(part.labels))
+    return Listing.of(part, None)
 
 
 def _name_cifar_classes(listing: Listing, root: Path) -> None:

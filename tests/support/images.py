@@ -3,6 +3,9 @@
 import io
 import json
 import pickle
+import re
+import zlib
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +37,15 @@ def labelled(names, per_class, first=0, side=8):
 def class_folders(root, names, per_class=6, first=0, side=8):
     images = labelled(names, per_class, first, side)
     return [save(root / name / f"{index:04}.png", pixels) for index, (name, pixels) in enumerate(images)]
+
+
+def at(*patterns):
+    """A different image at each path. A pattern's `{a,b}` stands for each of its words, as in a shell."""
+    paths = []
+    for pattern in patterns:
+        choices = (piece.split(",") if index % 2 else [piece] for index, piece in enumerate(re.split("[{}]", pattern)))
+        paths += [Path("".join(pieces)) for pieces in product(*choices)]
+    return [save(path, picture(0, zlib.crc32(bytes(path))), format="PNG") for path in paths]
 
 
 def split_folders(root, names, train=6, test=2, side=8, folders=("train", "test")):

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from tal_study.data.listing import Listing, Part, in_label_order
+from tal_study.data.listing import Listing, Part
 from tal_study.util.errors import InputError
 
 FOLDER = "cifar-100-python"
@@ -32,8 +32,7 @@ class _ArrayUnpickler(pickle.Unpickler):
 def find_pickles(root: Path) -> Listing | None:
     if not ((root / "train").is_file() and (root / "test").is_file()):
         return None
-    train = _part(root / "train")
-    return Listing(train, _part(root / "test"), in_label_order(train.labels))
+    return Listing.of(_part(root / "train"), _part(root / "test"))
 
 
 def _part(path: Path) -> Part:

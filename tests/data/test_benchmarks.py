@@ -12,14 +12,12 @@ import numpy as np
 import pytest
 from support import images
 from support.images import contents, load
-from support.training import TINY_IMAGES, planned
+from support.training import planned
 
-import tal_study
 from tal_study import InputError
 from tal_study.data.sources import shipped_classes
 
 CIFAR, WNIDS = shipped_classes("cifar100"), shipped_classes("imagenet100")
-PETS = ["cat", "dog", "guinea pig"]
 
 
 def test_cifar_is_the_same_in_every_layout_named_directly_or_by_its_parent(tmp_path):
@@ -122,106 +120,10 @@ def test_another_imagenet_100_is_called_so_and_gets_no_published_figures(tmp_pat
     assert trial.plan.paper_protocol is None
 
 
-@pytest.mark.parametrize("folders", [("train", "test"), ("Train", "VAL"), ("TRAIN", "Validation")])
-def test_split_folders_in_any_letter_case(tmp_path, folders):
-    dataset = load(images.split_folders(tmp_path, PETS, folders=folders))
-    assert (dataset.classes, dataset.train_count, dataset.test_count, dataset.held_out) == (PETS, 18, 6, [])
-
-
-def test_a_missing_test_split_is_made_once_stratified_and_recorded(tmp_path):
-    images.class_folders(tmp_path / "photos", PETS, 10)
-    dataset = load("photos")
-    assert np.bincount(dataset.labels[dataset.train_count :]).tolist() == [2, 2, 2]
-    trials = [tal_study.train(TINY_IMAGES | {"data.root": "photos", "seed": n}, "out", quiet=True) for n in (0, 1)]
-    assert [trial.status for trial in trials] == ["done", "done"]
-    (record,) = Path("out/datasets").iterdir()
-    assert all(name in record.read_text() for name in dataset.held_out)
-
-
-@pytest.mark.parametrize("line", ["{} {}\n", "{}\t{}\r\n", '"{}",{}\n\n', "  {}   {}  \n", "./{};{}\n"], ids=repr)
-def test_lists_with_spaces_in_paths_as_people_type_them(tmp_path, line):
-    expected = contents(load(images.split_folders(tmp_path / "folders", PETS)))
-    for split in ("train", "test"):
-        paths = sorted(Path("folders", split).glob("*/*"))
-        text = "".join(line.format(path, PETS.index(path.parent.name)) for path in paths)
-        Path(f"{split}.txt").write_text(text, encoding="utf-8-sig")
-    assert contents(load(tmp_path)) == expected
-
-
-def test_a_spreadsheets_list_may_have_a_header_and_quoted_labels(tmp_path):
-    paths = images.class_folders(tmp_path / "photos", PETS, 3)
-    Path("train.csv").write_text(
-        "File name,Label\n" + "".join(f'{path},"{path.parent.name}, tame"\n' for path in paths)
-    )
-    assert load(tmp_path).classes == [f"{name}, tame" for name in PETS]
-
-
-@pytest.mark.parametrize(
-    ("second_line", "message"),
-    [("b.png", "line 2: expected"), ("b.png,cat,blurred", "line 2: has more than"), ("b.png Cat", "'cat' and 'Cat'")],
-)
-def test_an_ambiguous_list_is_refused_with_its_cause(tmp_path, second_line, message):
-    Path("train.txt").write_text(f"a.png cat\n{second_line}\n")
-    with pytest.raises(InputError, match=message):
-        load(tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("header", "row"),
-    [
-        (",path,label", "7,{},{}"),
-        ("\tpath\tlabel", "7\t{}\t{}"),
-        ("Class;File", "{1};{0}"),
-        ("id, image, class_name, label, notes", '7, "{}", x, {}, "dark, blurred"'),
-        ("path,label,,", "{},{},,"),
-    ],
-    ids=["pandas", "pandas with tabs", "label first", "more columns", "empty columns"],
-)
-def test_a_header_picks_the_label_among_other_columns(tmp_path, header, row):
-    paths = images.class_folders(tmp_path / "photos", PETS)
-    from_folders = contents(load("photos"))
-    rows = [row.format(path.relative_to(tmp_path / "photos"), path.parent.name) for path in paths]
-    Path("photos/train.csv").write_text("\n".join([header, *rows]))
-    assert contents(load("photos")) == from_folders
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [("file,class_id,class_name\na.png,0,cat", "any of class_id, class_name"), ("id,file,label\n1,a.png,", "line 2")],
-)
-def test_an_ambiguous_table_is_refused_with_its_cause(text, message):
-    Path("train.csv").write_text(text)
-    with pytest.raises(InputError, match=message):
-        load(".")
-
-
-@pytest.mark.parametrize("photos", [".", "photos"])
-def test_what_a_study_writes_beside_the_photos_does_not_become_a_class(photos):
-    images.class_folders(Path(photos), PETS)
-    settings = TINY_IMAGES | {"data.root": "."}
-    first = tal_study.train(settings, "runs/mine", quiet=True)
-    for report in ("runs/mine/report", "figures"):
-        tal_study.report("runs/mine", out=report, sections=("tasks",), quiet=True)
-    images.class_folders(Path("venv"), ["matplotlib"])
-    Path("venv/pyvenv.cfg").touch()
-    assert planned(settings)[0].id == first.id
-
-
-def test_linked_folders_are_followed_but_never_in_a_circle(tmp_path):
-    images.class_folders(tmp_path / "photos", ["cats", "dogs"], 4)
-    images.class_folders(tmp_path / "more", ["a"], 3, first=50)
-    Path("photos/cats/more").symlink_to(tmp_path / "more/a")
-    Path("more/a/back").symlink_to(tmp_path / "photos/cats")
-    Path("photos/dogs/all").symlink_to(tmp_path / "photos")
-    assert np.bincount(load("photos").labels).tolist() == [7, 4]
-
-
-def test_an_image_in_both_splits_is_refused(tmp_path):
-    paths = images.class_folders(tmp_path / "photos", PETS, 2)
-    for split in ("train", "test"):
-        Path(f"{split}.txt").write_text("".join(f"{path} {path.parent.name}\n" for path in paths))
-    with pytest.raises(InputError, match="both training and test"):
-        load(tmp_path)
+def test_a_benchmark_is_never_scored_on_a_split_made_for_it():
+    images.at("data/train/{n1,n2}/{1,2,3}.JPEG", "data/val/{1,2}.JPEG")
+    with pytest.raises(InputError, match=r"val in .* has no labels"):
+        load("data", "imagenet100")
 
 
 def test_the_real_cifar_100_is_whole_and_counts_as_the_papers(reference_material):

@@ -1,0 +1,1 @@
+"""From a folder, in whichever layout it has, to a `Listing`. docs/data.md states the rules."""
