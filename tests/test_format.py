@@ -41,7 +41,7 @@ def test_its_tables_report_and_runs_are_rebuilt_whole(old):
 def test_its_search_is_recognised_and_its_checkpoint_resumes(old):
     plan = tal_study.plan("search", SEARCH, old)
     assert (plan.new, plan.done, plan.to_come) == (0, 7, 0)
-    resumed = tal_study.train(SETTINGS | {"seed": 7}, old, quiet=True)
+    resumed = tal_study.train(SETTINGS | {"seed": 7, "tal.lambda": 0.995}, old, quiet=True)
     assert (resumed.status, times_trained(resumed), len(trials_in(old))) == ("done", [1, 1], 9)
 
 
@@ -49,7 +49,9 @@ def test_a_trial_written_now_has_every_stored_file_and_field(old):
     stored = StudyFolder.open(old).trial(tal_study.train(SETTINGS | {"seed": 1000, "loss": "ce"}, "new", quiet=True).id)
     new = StudyFolder.open("new").trial(stored.id)
     assert {path.name for path in stored.path.iterdir()} <= {path.name for path in new.path.iterdir()}
-    assert json.loads((stored.path / "trial.json").read_text()).items() <= new.plan.to_json().items()
+    plan = json.loads((stored.path / "trial.json").read_text())
+    assert plan.pop("settings").items() <= new.settings.items()
+    assert plan.items() <= new.plan.to_json().items()
     for before, now in (
         (stored.result, new.result),
         (stored.tasks[0], new.tasks[0]),

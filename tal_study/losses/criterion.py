@@ -1,5 +1,7 @@
 """What a loss is: the module that fills a method's classification slot."""
 
+from typing import Any
+
 from torch import Tensor
 
 from tal_study.data.stream import Task
@@ -8,6 +10,11 @@ from tal_study.networks.component import Component
 
 class Criterion(Component):
     """Called once per step with the main head's logits. It must not read a tensor's value on the host."""
+
+    @classmethod
+    def settle(cls, options: Any, task_steps: int) -> Any:
+        """The options of a trial whose typical task has that many steps."""
+        return options
 
     def begin_task(self, task: Task) -> None:
         """Prepare for logits that are `task.total` wide."""

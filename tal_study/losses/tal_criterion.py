@@ -1,7 +1,7 @@
 """TAL as a study's loss."""
 
-from dataclasses import dataclass, fields
-from typing import ClassVar
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -23,6 +23,7 @@ class TAL(Criterion):
         lam: float = setting(0.995, "lambda", above=0, below=1)
         r: float = setting(1.0, above=0, most=10)
         update: Update = "paper"
+        horizon: float | None = setting(None, stands_for="lambda", above=0, most=1000)
 
     lowest_q: Tensor
 
@@ -32,6 +33,14 @@ class TAL(Criterion):
         added = {name: value for name, value in vars(self.options).items() if name not in inherited}
         self.loss = self.loss_class(1, self.options.lam, self.options.r, self.options.update, **added)
         self.loss.process_group = None  # a trial is one process, even inside a caller's distributed job
+
+    @classmethod
+    def settle(cls, options: Any, task_steps: int) -> Any:
+        if options.horizon is None:
+            return options
+        # Below λ = 1/2 one absence would send Q under zero. Three digits can be typed into a paper.
+        forgotten = float(f"{min(0.5, 1 / (options.horizon * task_steps)):.3g}")
+        return replace(options, lam=round(1 - forgotten, 15))
 
     def begin_task(self, task: Task) -> None:
         self.loss.grow(task.total)

@@ -11,20 +11,34 @@ from tal_study.losses.criterion import Criterion
 from tal_study.networks.backbone import Backbone
 from tal_study.networks.component import Component
 from tal_study.networks.heads import grow_head
+from tal_study.settings.config import OptimiserName
 
 Losses = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
+class TaskImages:
+    """The memory and the task's own images, by label. An old class's images are in herding order."""
+
+    labels: Tensor
+    herded: Callable[[int, int], Tensor]  # (label, count) to the positions that herding picks with today's network
+
+
+@dataclass(frozen=True)
 class Phase:
-    """One optimiser and one schedule over the task's images and the memory."""
+    """One optimiser and one schedule. What is left at None follows the trial's settings."""
 
     name: str
     loss: Callable[[Tensor, Tensor], Losses]  # (images, labels) to weighted terms, which are summed and logged
     trains: Sequence[nn.Module]  # the rest of the method is frozen and in eval mode
     views: int = 1  # this many augmentations of the batch are stacked, with the labels repeated
     cosine: bool = False  # in place of the protocol's learning-rate steps
-    weight_decay: float | None = None  # in place of the protocol's
+    weight_decay: float | None = None
+    optimiser: OptimiserName | None = None
+    epochs: int | None = None
+    lr: float | None = None
+    lr_steps: tuple[float, ...] | None = None  # shares of the epochs; with none, the rate is constant
+    images: Callable[[TaskImages], Tensor] | None = None  # picks the positions to train on, in place of all
 
 
 class Method(Component):

@@ -9,6 +9,7 @@ Augmentation = Literal[
     "resized_crop", "crop", "flip", "brightness", "autoaugment_cifar10", "autoaugment_imagenet", "cutout"
 ]
 Precision = Literal["fp32", "bf16"]
+OptimiserName = Literal["sgd", "adamw"]
 MAX_SEED = 2**32 - 1
 
 # These say where and how a trial runs, not what it computes, so they stay out of its id.
@@ -30,7 +31,7 @@ class RunConfig:
     loss: str = "tal"
     backbone: str = "resnet32"
     memory_per_class: int | None = setting(None, "memory.per_class", least=1)
-    memory_total: int | None = setting(None, "memory.total", least=1)
+    memory_total: int | None = setting(None, "memory.total", least=1, excludes="memory.per_class")
 
     image_size: int = setting(32, least=8, most=1024)
     crop_ratio: float = setting(1.0, least=0.5, most=1)
@@ -38,6 +39,7 @@ class RunConfig:
 
     epochs: int = setting(100, least=1, most=100_000)
     batch_size: int = setting(128, least=1, most=65_536)
+    optimiser: OptimiserName = "sgd"
     lr: float = setting(0.1, above=0)
     momentum: float = setting(0.9, least=0, below=1)
     lr_steps: tuple[float, ...] = setting((0.8,), above=0, most=1)

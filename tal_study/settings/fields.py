@@ -1,6 +1,7 @@
 """Declare a setting as a dataclass field, and parse what a user typed for it."""
 
 import dataclasses
+import inspect
 import math
 import operator
 import re
@@ -25,11 +26,15 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 _NOTHING = ("", "~", "none", "null")
 
 
-def setting(default: Any, key: str | None = None, **bounds: float) -> Any:
-    """A field with its dotted `key` and any of the bounds `above`, `least`, `below` and `most`."""
+def setting(default: Any, key: str | None = None, *, excludes: str = "", stands_for: str = "", **bounds: float) -> Any:
+    """A field with its dotted `key` and any of the bounds `above`, `least`, `below` and `most`.
+
+    It cannot be given together with the key that it `excludes`, nor with one that it `stands_for` in other units.
+    """
     if unknown := bounds.keys() - _BOUNDS.keys():
         raise TypeError(f"unknown bounds {sorted(unknown)}; choose from {list(_BOUNDS)}")
-    return dataclasses.field(default=default, metadata={"key": key, "bounds": bounds})
+    metadata = {"key": key, "bounds": bounds, "excludes": excludes or stands_for, "stands_for": stands_for}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,9 @@ class Field:
     kind: Any
     default: Any
     bounds: Mapping[str, float]
+    owner: type = object  # the dataclass that declares it
+    excludes: str = ""
+    stands_for: str = ""
 
     @property
     def takes_lists(self) -> bool:
@@ -56,14 +64,16 @@ class Field:
         if origin in (Union, UnionType):
             return self._parse_union(value, members)
         if origin is tuple:
-            return tuple(self._parse(item, members[0]) for item in _items(value))
+            items = _items(value)
+            kinds = members[:1] * len(items) if members[-1] is ... else members
+            if len(kinds) != len(items):
+                raise ValueError(f"takes {len(kinds)} values, not {len(items)}")
+            return tuple(map(self._parse, items, kinds))
         if isinstance(value, list | tuple | dict):
             raise ValueError("takes one value; to try several, list them under search.space")
         text = str(value).strip()
         if origin is Literal:
-            if text.lower() not in members:
-                raise ValueError(f"{reprlib.repr(text)} is not a choice. {suggest(text.lower(), members)}")
-            return text.lower()
+            return _choice(text, members)
         if kind is bool:
             if text.lower() not in _BOOLEANS:
                 raise ValueError(f"must be true or false, not {reprlib.repr(text)}")
@@ -105,6 +115,15 @@ class Field:
         return kind(number)
 
 
+def _choice(text: str, members: tuple[Any, ...]) -> Any:
+    """Letter case matters only where it tells two choices apart."""
+    by_text = {text_of(member): member for member in members}
+    matches = [text] if text in by_text else [name for name in by_text if name.lower() == text.lower()]
+    if len(matches) != 1:
+        raise ValueError(f"{reprlib.repr(text)} is not a choice. {suggest(text, by_text)}")
+    return by_text[matches[0]]
+
+
 def _items(value: Any) -> list[Any]:
     if isinstance(value, list | tuple | range):
         return list(value)
@@ -121,7 +140,10 @@ def fields_of(cls: type, prefix: str = "") -> dict[str, Field]:
         key = prefix + (field.metadata.get("key") or field.name).lower()
         if field.default is dataclasses.MISSING:
             raise InputError(f"{key}: the field {cls.__qualname__}.{field.name} needs a default")
-        found[key] = Field(key, field.name, kinds[field.name], field.default, field.metadata.get("bounds", {}))
+        owner = next(base for base in cls.__mro__ if field.name in inspect.get_annotations(base))
+        links = {name: prefix + other for name in ("excludes", "stands_for") if (other := field.metadata.get(name))}
+        bounds = field.metadata.get("bounds", {})
+        found[key] = Field(key, field.name, kinds[field.name], field.default, bounds, owner, **links)
     return found
 
 

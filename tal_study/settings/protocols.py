@@ -2,6 +2,8 @@
 
 from typing import Any
 
+# λ counts steps. The paper's best, 0.995, remembers 200 of a CIFAR-100 task's 4,660. Short tasks keep that share.
+_PAPERS_HORIZON = {"tal.horizon": 0.043}
 _CIFAR = {
     "data.name": "cifar100",
     "data.classes": 100,
@@ -34,6 +36,7 @@ PAPER_PROTOCOLS: dict[str, dict[str, Any]] = {
 PROTOCOLS: dict[str, dict[str, Any]] = {
     "digits": {
         **_SHORT_SCHEDULE,
+        **_PAPERS_HORIZON,
         "data.name": "digits",
         "tasks": 5,
         "image_size": 8,
@@ -42,5 +45,12 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
     },
     "cifar100-small": {**_CIFAR, **_SHORT_SCHEDULE, "data.classes": 25, "tasks": 5, "epochs": 10},
     **PAPER_PROTOCOLS,
-    "images": {**_PHOTOS, **_SHORT_SCHEDULE, "backbone": "resnet18", "epochs": 30, "memory.per_class": 20},
+    "images": {
+        **_PHOTOS,
+        **_SHORT_SCHEDULE,
+        **_PAPERS_HORIZON,
+        "backbone": "resnet18",
+        "epochs": 30,
+        "memory.per_class": 20,
+    },
 }

@@ -5,6 +5,8 @@ from typing import Any, Self
 
 from tal_study.settings.fields import text_of
 
+_LONGEST_SETTLING_HORIZON = 0.5  # Q takes two horizons or more to come near its level
+
 
 @dataclass(frozen=True)
 class TrialPlan:
@@ -21,6 +23,8 @@ class TrialPlan:
     class_order: list[int]
     class_names: list[str]
     task_sizes: list[int]
+    task_steps: int | None = None  # of a typical later task
+    keeps_all_images: bool = False  # in its memory, to the end
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -28,6 +32,31 @@ class TrialPlan:
 
     def to_json(self) -> dict[str, Any]:
         return dict(vars(self))
+
+    @property
+    def lam(self) -> float | None:
+        """λ, for a loss that has one."""
+        lam = next((self.settings[key] for key in self.loss_keys if key.endswith(".lambda")), None)
+        return lam if isinstance(lam, float) and 0 < lam < 1 else None
+
+    @property
+    def horizon(self) -> float | None:
+        """1 / (1 − λ) as a share of a task's steps."""
+        return 1 / (1 - self.lam) / self.task_steps if self.lam and self.task_steps else None
+
+    def doubts(self) -> list[str]:
+        """Why this trial cannot say whether its loss helps."""
+        doubts = []
+        if len(self.task_sizes) < 2:
+            doubts.append("There is one task, so nothing can be forgotten.")
+        elif self.keeps_all_images:
+            doubts.append("The memory holds whole classes, so nothing is forgotten and no loss has a bias to correct.")
+        if self.horizon and self.horizon > _LONGEST_SETTLING_HORIZON:
+            doubts.append(
+                f"Q never settles where the horizon is over {_LONGEST_SETTLING_HORIZON:.0%} of a task's "
+                f"{self.task_steps:,} steps, so those cells say little about TAL. Set a horizon in place of λ."
+            )
+        return doubts
 
     @property
     def loss_name(self) -> str:

@@ -12,7 +12,7 @@ from tal_study.storage.optuna_space import OBJECTIVES
 from tal_study.studies.space import Space, axis_key, parse_space
 from tal_study.studies.study_file import flatten, locate, parse_yaml, read_study
 from tal_study.trials.plugins import BASES
-from tal_study.trials.schema import MEMORY_KEYS, Overrides, Schema, override_pairs
+from tal_study.trials.schema import Overrides, Schema, override_pairs
 from tal_study.util.errors import InputError, suggest
 
 MAX_TRIALS = 200_000
@@ -111,14 +111,19 @@ def _load_components(entries: dict[str, Any], schema: Schema) -> None:
             schema.plugin("loss", name)
 
 
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | range)
+
+
 def _override(entries: dict[str, Any], key: str, value: Any, schema: Schema, given: dict[str, Any]) -> None:
     """One value pins an axis; a list or a range takes the place of the axis or the value."""
     bare = key.removeprefix(_SPACE)
     name = axis_key(bare)
     if name in schema.fields:
-        is_list = isinstance(value, list | tuple | range) and not schema.fields[name].takes_lists
+        is_list = _is_list(value) and (not schema.fields[name].takes_lists or any(map(_is_list, value)))
         key = _SPACE + bare if is_list or name != bare else key
-        outdated = MEMORY_KEYS if name in MEMORY_KEYS and not given.keys() >= set(MEMORY_KEYS) else (name,)
+        named = {axis_key(other.removeprefix(_SPACE)) for other in given}
+        outdated = {name, *(other for other in schema.alternatives(name) if other not in named)}
         for old in list(entries):
             old_bare = old.removeprefix(_SPACE)
             is_other_end = name != bare and old_bare != name and axis_key(old_bare) == name

@@ -18,6 +18,7 @@ class Grid(Schedule):
                 given = study.arm(dict(zip(choices, values, strict=True)), control)
                 arms[tuple(given.items())] = given
         study.schema.refuse_idle([*study.fixed, *choices], map(study.schema.complete, arms.values()))
+        refuse_too_many(len(arms) * len(seeds))
         by_arm = [planner.trials(given, seeds) for given in arms.values()]
         # Seed by seed, so that a half-finished study already has whole tables.
         self.trials = {trial.id: trial for by_seed in zip(*by_arm, strict=True) for trial in by_seed}

@@ -6,6 +6,7 @@ from itertools import groupby
 from pathlib import Path
 
 from tal_study.data.stream import Task, TaskStream
+from tal_study.settings.fields import text_of
 from tal_study.studies.oscillation import oscillates
 from tal_study.trials.planner import Planner, Trial
 from tal_study.util.wording import capped
@@ -20,13 +21,14 @@ class Plan:
     to_come: int  # about as many as a search will still propose and confirm
     tasks: list[str]
     resources: str
+    horizons: list[str]
     oscillating: list[str]
     notes: list[str]
 
     def __str__(self) -> str:
         later = f", and about {self.to_come} more as the search goes on" if self.to_come else ""
         lines = [f"Study {self.study} in {self.folder}", f"Trials: {self.new} new, {self.done} already done{later}"]
-        lines += [*capped(self.tasks), f"Resources: {self.resources}", *self.notes]
+        lines += [*capped(self.tasks), *capped(self.horizons), f"Resources: {self.resources}", *self.notes]
         if self.oscillating:
             lines.append("The update rule oscillates, sending Q below 0, in these cells. They run as asked.")
             lines += [f"  {cell}" for cell in capped(self.oscillating)]
@@ -36,6 +38,19 @@ class Plan:
 def describe_tasks(planner: Planner, trials: list[Trial]) -> list[str]:
     by_recipe = {trial.plan.recipe: trial for trial in trials}.values()
     return list(dict.fromkeys(f"{trial.plan.protocol}: {_tasks(_stream(planner, trial))}" for trial in by_recipe))
+
+
+def describe_horizons(trials: list[Trial]) -> list[str]:
+    """Each λ beside the share of a task that Q remembers."""
+    by_steps: dict[int | None, dict[float, float]] = defaultdict(dict)
+    for plan in (trial.plan for trial in trials):
+        if plan.lam is not None and plan.horizon is not None:
+            by_steps[plan.task_steps][plan.lam] = plan.horizon
+    return [
+        f"Horizons, as a share of a task's {steps:,} steps: "
+        + ", ".join(capped([f"{horizon:.1%} at λ={text_of(lam)}" for lam, horizon in sorted(horizons.items())], 6))
+        for steps, horizons in by_steps.items()
+    ]
 
 
 def _stream(planner: Planner, trial: Trial) -> TaskStream:

@@ -9,7 +9,7 @@ from tal_study.trials.schema import Schema
 from tal_study.util.errors import InputError
 
 RANGE_PARTS = ("low", "high", "log")
-_LOG_BY_DEFAULT = ("tal.lambda", "tal.r", "lr")
+_LOG_BY_DEFAULT = ("TAL.Options.lam", "TAL.Options.r", "TAL.Options.horizon", "RunConfig.lr")
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,8 @@ def _range(field: Field, given: dict[str, Any]) -> Range:
         raise InputError(f"{where}: is not a number, so list its choices")
     if low >= high:
         raise InputError(f"{where}: low must be below high")
-    log = Field(f"{where}.log", "log", bool, False, {}).parse(given.get("log", field.key in _LOG_BY_DEFAULT))
+    declared = f"{field.owner.__qualname__}.{field.attribute}"  # so that a variant of TAL gets its scales
+    log = Field(f"{where}.log", "log", bool, False, {}).parse(given.get("log", declared in _LOG_BY_DEFAULT))
     if log and low <= 0:
         raise InputError(f"{where}: a log scale needs low above 0")
-    return Range(low, high, "linear" if not log else "log(1-x)" if field.key == "tal.lambda" else "log")
+    return Range(low, high, "linear" if not log else "log(1-x)" if declared == "TAL.Options.lam" else "log")

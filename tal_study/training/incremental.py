@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -11,13 +12,14 @@ import torch
 from torch import Tensor
 
 from tal_study.data.stream import Task, TaskStream
-from tal_study.methods.method import Method, Phase
+from tal_study.methods.method import Method, Phase, TaskImages
 from tal_study.networks.execution import executing
 from tal_study.settings.config import RunConfig
 from tal_study.training.accelerate import Acceleration
 from tal_study.training.augment import Pipeline
 from tal_study.training.evaluate import Evaluator, rows_and_labels
 from tal_study.training.loop import Epoch, PhaseRun, Trainer, derive_seed
+from tal_study.training.memory import herd
 from tal_study.training.state import seed_everything
 from tal_study.util.errors import Diverged
 
@@ -107,7 +109,7 @@ class IncrementalRun:
         stored, self._resumed = self._resumed.get("phases", []), {}
         # Ended phases are replayed from their last states, since the code between phases reads those weights.
         for phase in self.begin(task):
-            self._phase = self.trainer.fit(task, phase, images, labels)
+            self._phase = self.trainer.fit(task, phase, *self._chosen(task, phase, images, labels))
             if stored:
                 self._phase.load_state_dict(stored.pop(0))
             yield from self._phase
@@ -115,10 +117,26 @@ class IncrementalRun:
             self._phase = None
         self._ended_phases.clear()
 
+    def _chosen(self, task: Task, phase: Phase, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        if phase.images is None:
+            return images, labels
+        rows, on_host = self._rows(task)
+
+        def herded(label: int, count: int) -> Tensor:
+            own = (on_host == label).nonzero()[:, 0]
+            with self._scoring(task):
+                return own[herd(self.evaluator.features(rows[own.numpy()]), count)]
+
+        positions = phase.images(TaskImages(on_host, herded)).to(self.device)
+        return images[positions], labels[positions]
+
+    def _rows(self, task: Task) -> tuple[np.ndarray, Tensor]:
+        old = self.exemplars or [np.zeros(0, np.int64)] * task.known
+        return rows_and_labels([*old, *self.stream.train_rows[task.known : task.total]])
+
     def load(self, task: Task) -> tuple[Tensor, Tensor]:
         """The task's images and the memory, on the device."""
-        old = self.exemplars or [np.zeros(0, np.int64)] * task.known
-        rows, labels = rows_and_labels([*old, *self.stream.train_rows[task.known : task.total]])
+        rows, labels = self._rows(task)
         side = self.stream.dataset.side
         images = torch.empty(len(rows), side, side, 3, dtype=torch.uint8, device=self.device)
         for start in range(0, len(rows), _LOAD_CHUNK):
@@ -126,22 +144,24 @@ class IncrementalRun:
             images[chunk] = torch.from_numpy(self.stream.dataset.read(rows[chunk]))
         return images, labels.to(self.device)
 
-    @torch.no_grad()
-    def _evaluate(self, task: Task) -> dict[str, Any]:
+    @contextmanager
+    def _scoring(self, task: Task) -> Iterator[None]:
         self.method.to(self.device).eval()
         try:
-            with executing(self.config.precision):
-                means = None
-                if self.method.uses_memory:
-                    self.exemplars, means = self.evaluator.update_memory(self.exemplars, task)
-                return self.evaluator.score(task, means)
+            with torch.no_grad(), executing(self.config.precision):
+                yield
         except FloatingPointError:
             raise Diverged(task.index + 1, self.config.epochs) from None
 
-    @torch.no_grad()
+    def _evaluate(self, task: Task) -> dict[str, Any]:
+        with self._scoring(task):
+            means = None
+            if self.method.uses_memory:
+                self.exemplars, means = self.evaluator.update_memory(self.exemplars, task)
+            return self.evaluator.score(task, means)
+
     def sample_features(self) -> dict[str, np.ndarray]:
-        self.method.to(self.device).eval()
-        with executing(self.config.precision):
+        with self._scoring(self.stream.task(self.finished_tasks - 1)):
             return self.evaluator.sample_features()
 
     def _criterion_state(self) -> dict[str, Tensor]:

@@ -37,10 +37,13 @@ def derive_seed(*parts: object) -> int:
 
 def learning_rate(config: RunConfig, task: Task, phase: Phase, epoch: int) -> float:
     """The rate in `epoch`, counted from 0."""
+    lr, epochs = phase.lr or config.lr, phase.epochs or config.epochs
     if phase.cosine:
-        return config.lr * (1 + math.cos(math.pi * epoch / config.epochs)) / 2
-    steps = config.lr_steps if task.index else config.first_lr_steps
-    return config.lr * 0.1 ** sum(epoch >= max(1, round(step * config.epochs)) for step in steps)
+        return lr * (1 + math.cos(math.pi * epoch / epochs)) / 2
+    steps = phase.lr_steps
+    if steps is None:
+        steps = config.lr_steps if task.index else config.first_lr_steps
+    return lr * 0.1 ** sum(epoch >= max(1, round(step * epochs)) for step in steps)
 
 
 @dataclass
@@ -71,10 +74,10 @@ class PhaseRun:
         task, step, generator = self.task, self.step, self.generator
         config, phase, count = step.config, step.phase, len(step.images)
         accelerated = AcceleratedStep(step, self.acceleration)
-        for epoch in range(self.finished_epochs, config.epochs):
+        for epoch in range(self.finished_epochs, phase.epochs or config.epochs):
             started = time.perf_counter()
             lr = learning_rate(config, task, phase, epoch)
-            step.lr.fill_(lr)
+            step.optimiser.lr.fill_(lr)
             step.totals.zero_()
             order = torch.randperm(count, generator=generator).to(self.device)
             draws = torch.rand(count, phase.views, sum(step.pipeline.widths), generator=generator).to(self.device)
@@ -86,12 +89,13 @@ class PhaseRun:
             self.finished_epochs += 1
             losses = dict(zip(step.names, means, strict=True))
             yield Epoch(task.index + 1, phase.name, epoch + 1, lr, losses, time.perf_counter() - started)
+        step.release()
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "finished_epochs": self.finished_epochs,
             "method": module_state(self.step.method),
-            "optimiser": [momentum.to("cpu", copy=True) for momentum in self.step.momenta],
+            "optimiser": [tensor.to("cpu", copy=True) for tensor in self.step.optimiser.state()],
             "batches": self.generator.get_state(),
             "random": random_state(self.device),
         }
@@ -99,7 +103,7 @@ class PhaseRun:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.finished_epochs = state["finished_epochs"]
         restore_module(self.step.method, state["method"], self.device)
-        for momentum, saved in zip(self.step.momenta, state["optimiser"], strict=True):
-            momentum.copy_(saved)
+        for tensor, saved in zip(self.step.optimiser.state(), state["optimiser"], strict=True):
+            tensor.copy_(saved)
         self.generator.set_state(state["batches"])
         restore_random(state["random"], self.device)

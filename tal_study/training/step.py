@@ -1,14 +1,29 @@
 """One optimiser step: the only backward call in the package."""
 
 import torch
-from torch import Tensor
-from torch.optim.sgd import sgd
+from torch import Tensor, nn
 
 from tal_study.methods.method import Method, Phase
 from tal_study.networks.execution import executing
 from tal_study.settings.config import RunConfig
 from tal_study.training.augment import Pipeline
 from tal_study.training.frozen_outputs import FrozenOutputs
+from tal_study.training.optimisers import OPTIMISERS
+
+
+def _set_modes(method: Method, phase: Phase) -> tuple[list[Tensor], list[Tensor]]:
+    """The parameters that the phase trains, and those that it holds still until it ends."""
+    method.eval()
+    moving = nn.ModuleList([*phase.trains, method.criterion]).train()
+    for module in moving.modules():
+        own = list(module.parameters())
+        if own and not any(parameter.requires_grad for parameter in own):
+            module.training = False  # or a frozen layer's BatchNorm statistics would still move
+    free, in_phase = [p for p in method.parameters() if p.requires_grad], set(moving.parameters())
+    trained: list[Tensor] = [parameter for parameter in free if parameter in in_phase]
+    if not trained:
+        raise ValueError(f"phase '{phase.name}' has nothing to train: all that it lists has requires_grad=False")
+    return trained, [parameter.requires_grad_(False) for parameter in free if parameter not in in_phase]
 
 
 class Step:
@@ -25,15 +40,11 @@ class Step:
         weight_decay: float,
     ) -> None:
         self.method, self.phase, self.pipeline, self.config = method, phase, pipeline, config
-        self.images, self.labels, self.weight_decay = images, labels, weight_decay
+        self.images, self.labels = images, labels
         method.to(images.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         pipeline.to(images.device)
-        method.eval().requires_grad_(False)
-        for module in (*phase.trains, method.criterion):
-            module.train().requires_grad_(True)
-        self.parameters = [parameter for parameter in method.parameters() if parameter.requires_grad]
-        self.momenta = [torch.zeros_like(parameter) for parameter in self.parameters]
-        self.lr = torch.zeros((), device=images.device)
+        self.parameters, self._held = _set_modes(method, phase)
+        self.optimiser = OPTIMISERS[phase.optimiser or config.optimiser](self.parameters, config.momentum, weight_decay)
         self.frozen_outputs = FrozenOutputs(pipeline, images, config)
         self.names: list[str] = []
         self.totals = torch.zeros(0, device=images.device)  # of each loss term, over the epoch's images
@@ -50,36 +61,21 @@ class Step:
             terms = self.phase.loss(batch, self.labels[rows])
         values = torch.stack(list(terms.values()))
         values.sum().backward()
-        self._update()
+        self.optimiser.update()
         if not self.names:
             self.names, self.totals = list(terms), torch.zeros_like(values)
         self.totals.add_(values.detach(), alpha=count)
 
-    @torch.no_grad()
-    def _update(self) -> None:
-        # The functional form spares the second that `torch.optim.SGD` takes to import the compiler.
-        used = [(p, p.grad, m) for p, m in zip(self.parameters, self.momenta, strict=True) if p.grad is not None]
-        parameters, gradients, momenta = map(list, zip(*used, strict=True))
-        sgd(
-            parameters,
-            gradients,
-            momenta,
-            fused=True,
-            lr=self.lr,
-            momentum=self.config.momentum,
-            weight_decay=self.weight_decay,
-            dampening=0,
-            nesterov=False,
-            maximize=False,
-        )
-        for parameter in parameters:
-            parameter.grad = None
+    def release(self) -> None:
+        """End the phase. Only what the user froze stays frozen."""
+        for parameter in self._held:
+            parameter.requires_grad_(True)
 
     def state(self) -> list[Tensor]:
         """Every tensor that a step changes."""
         return [
             *(parameter.data for parameter in self.parameters),
-            *self.momenta,
+            *self.optimiser.state(),
             *self.method.buffers(),
             self.totals,
         ]

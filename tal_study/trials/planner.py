@@ -1,8 +1,10 @@
 """Turn settings into a `Trial`: find its data, cut its tasks and give it an id."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
+from statistics import median_low
 from typing import Any
 
 from tal_study.data.cache import prepare
@@ -15,13 +17,11 @@ from tal_study.settings.fields import build, fields_of
 from tal_study.settings.protocols import PAPER_PROTOCOLS
 from tal_study.storage.folder import StudyFolder
 from tal_study.storage.trial_plan import TrialPlan
-from tal_study.trials.plugins import BASES
+from tal_study.trials.ids import RECIPE_VERSION, recipe_and_cell, trial_id
+from tal_study.trials.plugins import BASES, Plugin
 from tal_study.trials.schema import MEMORY_KEYS, Schema
-from tal_study.util.files import digest
 from tal_study.util.wording import capped
 
-# Raise this when a change to the code changes what given settings compute, so old and new are never pooled.
-RECIPE_VERSION = 1
 _DATA_KEYS = ("data.name", "data.root", "image_size", "crop_ratio")
 _STREAM_KEYS = (*_DATA_KEYS, "data.classes", "split", "tasks", "order_seed", *MEMORY_KEYS)
 _FREE_OF_PROTOCOL = (*PLACEMENT_KEYS, "method", "loss", "seed", "precision", "tasks", "data.classes")
@@ -51,6 +51,18 @@ def make_method(schema: Schema, settings: Mapping[str, Any]) -> Method:
     return method.cls(options[0], lambda: backbone.cls(options[2]), loss.cls(options[1]))  # type: ignore[call-arg, return-value]
 
 
+def typical_steps(stream: TaskStream, batch_size: int, epochs: int) -> int:
+    """The median over the later tasks. The first is often larger, and has nothing to forget."""
+    later = map(stream.task, range(1, len(stream.sizes)) or [0])
+    return epochs * median_low(math.ceil(sum(task.counts) / batch_size) for task in later)
+
+
+def _settled(loss: Plugin, settings: Mapping[str, Any], task_steps: int) -> dict[str, Any]:
+    criterion: Any = loss.cls
+    options = criterion.settle(build(criterion.Options, settings, loss.prefix), task_steps)
+    return {key: getattr(options, field.attribute) for key, field in loss.fields.items() if key in settings}
+
+
 class Planner:
     """Remembers data sets and task streams, so that planning 10,000 trials takes a second or two."""
 
@@ -58,6 +70,7 @@ class Planner:
         self.schema = schema
         self.datasets: dict[tuple[Any, ...], Dataset] = {}
         self._streams: dict[tuple[Any, ...], TaskStream] = {}
+        self._typical_steps = cache(typical_steps)
         self._paper: dict[str, str | None] = {}
         self._built: set[str] = set()
         self._given_keys: set[str] = set()
@@ -85,20 +98,22 @@ class Planner:
         settings = {key: value for key, value in complete.items() if key not in PLACEMENT_KEYS}
         # `tasks: 5` and `tasks: [2, 2, 2, 2, 2]` are one recipe.
         even = len(set(stream.sizes[1:])) <= 1 and 0 <= stream.sizes[0] - stream.sizes[-1] < len(stream.sizes)
-        settings |= {"tasks": len(stream.sizes) if even else stream.sizes, "data.classes": sum(stream.sizes)}
+        settings |= {"tasks": len(stream.sizes) if even else tuple(stream.sizes), "data.classes": sum(stream.sizes)}
 
         plugins = {kind: self.schema.plugin(kind, settings[kind]) for kind in BASES}
+        # Where the class order follows the seed, a cell's seeds must still share one λ.
+        task_steps = self._typical_steps(
+            self.stream(complete | {"seed": 0}), settings["batch_size"], settings["epochs"]
+        )
+        settings |= _settled(plugins["loss"], settings, task_steps)
         code = {kind: plugin.code for kind, plugin in plugins.items() if plugin.code}
-        loss_keys = list(plugins["loss"].fields)
-        of_loss = {key: settings[key] for key in ("loss", *loss_keys)}
-        of_recipe = {key: value for key, value in settings.items() if key != "seed" and key not in of_loss}
-        recipe = digest([RECIPE_VERSION, of_recipe, stream.fingerprint, code.get("method"), code.get("backbone")])
-        cell = digest([recipe, of_loss, code.get("loss")])
+        loss_keys = [key for key in plugins["loss"].fields if key in settings]
+        recipe, cell = recipe_and_cell(settings, self.schema.fields, loss_keys, stream.fingerprint, code)
         options = plugins["method"].fields | plugins["backbone"].fields
         if recipe not in self._paper:
             self._paper[recipe] = self._paper_protocol(settings, dataset)
         plan = TrialPlan(
-            id=digest([cell, settings["seed"]]),
+            id=trial_id(cell, settings["seed"]),
             cell=cell,
             recipe=recipe,
             protocol=complete["protocol"],
@@ -111,6 +126,8 @@ class Planner:
             class_order=stream.class_order,
             class_names=[dataset.classes[original] for original in stream.class_order],
             task_sizes=stream.sizes,
+            task_steps=task_steps,
+            keeps_all_images=all(len(rows) <= stream.quota(sum(stream.sizes)) for rows in stream.train_rows),
         )
         return Trial(plan, {key: complete[key] for key in PLACEMENT_KEYS})
 
@@ -119,7 +136,7 @@ class Planner:
         if first.settings["order_seed"] == "seed":
             return [self.trial({**given, "seed": seed}) for seed in seeds]
         plans = (
-            replace(first.plan, id=digest([first.plan.cell, s]), settings=first.settings | {"seed": s}) for s in seeds
+            replace(first.plan, id=trial_id(first.plan.cell, s), settings=first.settings | {"seed": s}) for s in seeds
         )
         return [Trial(plan, first.placement) for plan in plans]
 
@@ -144,7 +161,7 @@ class Planner:
     def _try_building(self, settings: Mapping[str, Any]) -> None:
         """Surface a constructor's complaint before any training. Real-valued options do not shape a network."""
         keys = [*BASES, *(key for kind in BASES for key in self.schema.plugin(kind, settings[kind]).fields)]
-        shape = repr([settings[key] for key in keys if not isinstance(settings[key], float)])
+        shape = repr([settings[key] for key in keys if not isinstance(settings.get(key, 0.0), float)])
         if shape not in self._built:
             make_method(self.schema, settings)
             self._built.add(shape)

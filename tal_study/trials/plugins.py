@@ -47,6 +47,10 @@ class Plugin:
     def prefix(self) -> str:
         return f"{self.cls.__name__.lower()}."
 
+    def lineage(self, key: str) -> list[str]:
+        """What one of its options is called in this class, and in each class that it derives from."""
+        return [f"{base.__name__.lower()}.{key.removeprefix(self.prefix)}" for base in self.cls.__mro__]
+
     @property
     def fields(self) -> dict[str, Field]:
         return fields_of(self.cls.Options, self.prefix)

@@ -15,10 +15,17 @@ MEMORY_KEYS = ("memory.per_class", "memory.total")
 Overrides = Mapping[str, Any] | Sequence[str]
 
 
+def _plain(value: Any) -> Any:
+    """Arrays and tensors become lists and numbers."""
+    if isinstance(value, Mapping):
+        return {key: _plain(inner) for key, inner in value.items()}
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def override_pairs(overrides: Overrides) -> list[tuple[str, Any]]:
     """(key, value) pairs from a mapping or from `KEY=VALUE` words."""
     if isinstance(overrides, Mapping):
-        return [(normal_key(key), value) for key, value in overrides.items()]
+        return [(normal_key(key), _plain(value)) for key, value in overrides.items()]
     words = [overrides] if isinstance(overrides, str) else overrides
     if bare := [word for word in words if "=" not in word]:
         raise InputError(f"expected KEY=VALUE, found {bare[0]!r}. Quote a value with spaces: 'seeds=[0, 1]'")
@@ -42,10 +49,15 @@ class Schema:
             plugin = find(kind, name, self.folders)
             self.plugins[kind, name] = self.plugins[kind, plugin.name] = plugin
             self.fields |= plugin.fields
+            self._exclusive = [(key, field.excludes) for key, field in self.fields.items() if field.excludes]
         return self.plugins[kind, name]
 
     def options_of(self, kind: str) -> set[str]:
         return {key for (its_kind, _), plugin in self.plugins.items() if its_kind == kind for key in plugin.fields}
+
+    def alternatives(self, key: str) -> list[str]:
+        """The keys that cannot be given together with this one."""
+        return [other for pair in self._exclusive if key in pair for other in pair if other != key]
 
     def field(self, key: str, also_valid: Iterable[str] = ()) -> Field:
         if key not in self.fields:
@@ -84,10 +96,12 @@ class Schema:
         """Every setting that applies to this trial, and none that does not."""
         if "protocol" not in given:
             raise InputError(f"protocol: required. Choose from: {', '.join(PROTOCOLS)}.")
-        own_memory = [key for key in MEMORY_KEYS if given.get(key) is not None]
-        if len(own_memory) > 1:
-            raise InputError("memory.per_class and memory.total exclude each other; give one")
-        chosen = {**PROTOCOLS[given["protocol"]], **dict.fromkeys(MEMORY_KEYS if own_memory else ()), **given}
+        for field in map(self.fields.__getitem__, given):
+            if field.excludes and None not in (given[field.key], given.get(field.excludes)):
+                raise InputError(f"{field.excludes} and {field.key} exclude each other; give one")
+        protocol = PROTOCOLS[given["protocol"]]
+        displaced = {other for key, value in given.items() if value is not None for other in self.alternatives(key)}
+        chosen = {key: value for key, value in protocol.items() if key not in displaced} | dict(given)
         settings = {key: chosen.get(key, field.default) for key, field in fields_of(RunConfig).items()}
 
         method: Any = self.plugin("method", settings["method"]).cls
@@ -101,9 +115,15 @@ class Schema:
             raise InputError(f"{settings['method']} needs memory.per_class or memory.total")
         for key in method.unused_settings:
             del settings[key]
-        for kind in BASES:
-            for key, field in self.plugin(kind, settings[kind]).fields.items():
-                settings[key] = field.parse(chosen.get(key, field.default))
+        for plugin in [self.plugin(kind, settings[kind]) for kind in BASES]:
+            for key, field in plugin.fields.items():
+                # A variant starts from what the protocol gives its parent, or the two could not be compared.
+                inherited = (
+                    protocol[name] for name in plugin.lineage(key) if name in protocol and key not in displaced
+                )
+                settings[key] = field.parse(given[key] if key in given else next(inherited, field.default))
+                if field.stands_for and settings[key] is None:
+                    del settings[key]
         return settings
 
     def refuse_idle(self, keys: Iterable[str], trials: Iterable[Mapping[str, Any]]) -> None:

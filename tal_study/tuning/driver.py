@@ -12,7 +12,7 @@ from tal_study.storage.status import Status, status_of
 from tal_study.storage.stored_trial import ENDED, StoredTrial
 from tal_study.studies.definition import blaming, load_study
 from tal_study.studies.grid import Grid
-from tal_study.studies.preview import Plan, describe_tasks, oscillating_cells
+from tal_study.studies.preview import Plan, describe_horizons, describe_tasks, oscillating_cells
 from tal_study.studies.search import Search
 from tal_study.tracking.optuna_export import export_optuna
 from tal_study.tracking.sync import tracking
@@ -130,6 +130,7 @@ class Driver:
             to_come=self.schedule.to_come,
             tasks=describe_tasks(self.planner, trials),
             resources=resources,
+            horizons=describe_horizons(trials),
             oscillating=oscillating_cells(self.planner, new),
-            notes=self.planner.notes(),
+            notes=[*self.planner.notes(), *dict.fromkeys(doubt for trial in trials for doubt in trial.plan.doubts())],
         )

@@ -1,7 +1,9 @@
 """The errors that the package raises on purpose."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
+
+_MOST_LISTED = 16
 
 
 class InputError(ValueError):
@@ -18,8 +20,14 @@ class Diverged(ArithmeticError):
 
 
 def suggest(wrong: str, choices: Iterable[str]) -> str:
-    """A sentence that names the nearest valid choice, or all of them if none is near."""
-    valid = sorted(choices)
+    """A sentence that names the nearest valid choices, or all of them if they are few and none is near."""
+    valid, wrong = sorted(set(choices)), wrong[:100]
     related = [choice for choice in valid if wrong in choice.split(".")]
-    nearest = related or get_close_matches(wrong[:100], valid, n=1)
+    nearest = related or get_close_matches(wrong, valid, n=1)
+    if not nearest and len(valid) > _MOST_LISTED:
+        # A key is often typed without its section, so its last part counts too.
+        def likeness(choice: str) -> float:
+            return max(SequenceMatcher(None, wrong, text).ratio() for text in (choice, choice.rpartition(".")[2]))
+
+        nearest = sorted(valid, key=likeness, reverse=True)[:3]
     return f"Did you mean {' or '.join(nearest)}?" if nearest else f"Choose from: {', '.join(valid)}."

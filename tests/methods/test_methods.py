@@ -76,6 +76,7 @@ def test_it_learns_keeps_frozen_parts_steps_without_the_host_and_resumes_exactly
             draws = torch.empty(4, phase.views, sum(step.pipeline.widths), device="meta")
             for _ in range(2):  # the second one reads the frozen networks' tables
                 step(torch.empty(4, dtype=torch.long, device="meta"), draws)
+            step.release()
             assert step.totals.is_meta
             assert len(step.totals) == len(step.names) > 0
 

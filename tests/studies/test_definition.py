@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -142,7 +143,7 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(capsys):
         "1 CPU per trial",
     ):
         assert expected in printed
-    assert "λ=0.99 r=0.5" in printed and "r=1" not in printed
+    assert re.search(r"Horizons, .* 2\.\d% at λ=0\.\d+, 4\.3% at λ=0\.\d+, 21\.5% at", printed)
     assert not list(Path().iterdir())
 
 

@@ -30,6 +30,7 @@ def losses_in_task_3(settings, tabulated):
         for size in (16, 16, 5, 1):
             step(torch.randperm(len(images))[:size], torch.rand(size, phase.views, sum(step.pipeline.widths)))
             losses.append(step.totals.clone())
+        step.release()
         tables += len(step.frozen_outputs.tables)
     return losses, tables
 

@@ -36,7 +36,7 @@ def faulty():
 
 
 def test_a_trial_is_stored_in_the_documented_tables():
-    trial = train(SHORT | {"tal.r": 2}, "out", quiet=True)
+    trial = train(SHORT | {"tal.r": 2, "tal.lambda": 0.995}, "out", quiet=True)
     results, (row,) = (pq.read_table(f"out/{name}.parquet").to_pylist() for name in ("results", "trials"))
     assert [(result["task"], result["classes"]) for result in results] == [(1, 2), (2, 4), (3, 6)]
     assert (row["trial_id"], row["status"], row["lambda"], row["r"], row["update"]) == (

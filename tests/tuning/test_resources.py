@@ -21,13 +21,13 @@ GPU_CLUSTER = [Node("head", 4, 0), *[Node("worker", 64, 8)] * 8]
     ],
 )
 def test_allotments(overrides, nodes, expected):
-    allotment = allot(load_study("quickstart", overrides), nodes)
+    allotment = allot(load_study("lambda_r", overrides), nodes)
     assert (allotment.cpus, allotment.gpus, allotment.device, allotment.slots(nodes)) == expected
 
 
 def test_a_request_must_fit_one_node_and_not_their_sum():
     with pytest.raises(InputError, match="more than any node has"):
-        allot(load_study("quickstart", ["resources.cpus=100"]), GPU_CLUSTER)
+        allot(load_study("lambda_r", ["resources.cpus=100"]), GPU_CLUSTER)
 
 
 def test_a_slurm_allocation_is_respected(monkeypatch):
