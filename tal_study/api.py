@@ -108,7 +108,7 @@ def report(
 
 def load(folder: Location, *more: Location) -> Tables:
     """The tables of one or more study folders, read afresh from their trials."""
-    from tal_study.reporting.cells import Results
+    from tal_study.reporting.results import Results
     from tal_study.storage.folder import merged_trials
     from tal_study.storage.tables import results_table, trials_table
 

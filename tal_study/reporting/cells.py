@@ -2,77 +2,84 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
-from tal_study.reporting.labels import assignments, method_name, method_rank, qualified
-from tal_study.reporting.stats import BySeed, Estimate, paired
-from tal_study.settings.config import RunConfig
-from tal_study.settings.fields import fields_of, text_of
-from tal_study.settings.protocols import PROTOCOLS
-from tal_study.storage.metrics import METRICS
-from tal_study.storage.search_record import SearchRecord
+from tal_study.reporting.labels import method_name, qualified
+from tal_study.reporting.stats import BySeed, Estimate, Seed, paired
 from tal_study.storage.stored_trial import StoredTrial
 from tal_study.storage.trial_plan import TrialPlan
 from tal_study.util.files import digest
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 CONTROLS = ("ce", "balanced")
-FRAME_COLUMNS = (
-    *("protocol", "method", "loss", "lambda", "r", "update", "metric"),
-    *("n", "mean", "std", "gain", "gain_low", "gain_high"),
-    *("gain_n", "split", "planned", "diverged", "failed", "q_below_zero", "variant", "recipe", "cell"),
-)
+ADJUSTED = "adjusted"
 _NAMED_ELSEWHERE = ("method", "loss", "seed", "split")
 
 
-@dataclass(eq=False)
 class Cell:
-    recipe: Recipe
-    trials: list[StoredTrial]
-
-    def __post_init__(self) -> None:
-        self.plan, self.settings = self.trials[0].plan, self.trials[0].settings
+    def __init__(self, recipe: Recipe, trials: list[StoredTrial]) -> None:
+        self.recipe, self.trials = recipe, trials
+        self.plan, self.settings = trials[0].plan, trials[0].settings
         self.id, self.loss = self.plan.cell, self.settings["loss"]
-        self.done = [trial for trial in self.trials if trial.status == "done"]
-        self.counts = Counter(trial.status for trial in self.trials)
+        self.done = {recipe.seed_of(trial): trial for trial in trials if trial.status == "done"}
+        self.counts = Counter(trial.status for trial in trials)
         self.loss_version: dict[str, str] = {}  # set where the user's loss was edited between runs
+        self.in_search: Literal["winner", "set aside"] | None = None
+        self.reference_arm: Arm | None = None
+        self._values: dict[str, BySeed] = {}
 
     @property
     def name(self) -> str:
         return " ".join([self.plan.loss_name, *(f"{key}={value}" for key, value in self.loss_version.items())])
 
     @property
+    def classifiers(self) -> tuple[str, ...]:
+        return self.recipe.classifiers
+
+    @cached_property
     def options(self) -> dict[str, Any]:
-        return {key: self.settings[key] for key in self.plan.loss_keys} | self.loss_version
+        """Those of its loss. A horizon is left out: it is another way to give λ."""
+        horizon = self.plan.tal_keys.get("horizon")
+        return {key: self.settings[key] for key in self.plan.loss_keys if key != horizon} | self.loss_version
 
     @cached_property
     def coordinates(self) -> dict[str, Any]:
         """Enough to tell it from every other cell."""
-        named = {"protocol": self.recipe.protocol, **{key: self.settings[key] for key in ("method", "split", "loss")}}
-        return named | self.recipe.variant | self.options
+        named = {"protocol": self.recipe.protocol, "method": self.recipe.method, "split": self.recipe.split}
+        return named | {"loss": self.loss} | self.recipe.variant | self.options
+
+    def stored_as(self, name: str) -> str:
+        """What its trials call a metric or count, such as `head_top1`."""
+        return name
 
     def values(self, metric: str) -> BySeed:
-        return {trial.settings["seed"]: trial.metrics[metric] for trial in self.done if metric in trial.metrics}
+        if metric not in self._values:
+            name = self.stored_as(metric)
+            self._values[metric] = {seed: t.metrics[name] for seed, t in self.done.items() if name in t.metrics}
+        return self._values[metric]
 
     def estimate(self, metric: str) -> Estimate:
-        return Estimate.of(list(self.values(metric).values()))
+        return Estimate.over(self.values(metric))
 
-    def gain(self, metric: str, over: str = "ce") -> Estimate:
-        control = self.recipe.controls.get(over)
-        return paired(self.values(metric), control.values(metric) if control and control is not self else {})
+    def reference(self, metric: str) -> Cell | None:
+        """The cell from which its gain in `metric` is measured. The reference itself has none."""
+        cell = self.reference_arm and self.reference_arm.best(metric.partition("_")[0])
+        return None if cell is self else cell
+
+    def gain(self, metric: str, over: Cell | None = None) -> Estimate:
+        """The difference from the reference, or from `over`, on the seeds that both have."""
+        other = over or self.reference(metric)
+        return paired(self.values(metric), other.values(metric) if other else {})
 
     @property
     def can_win(self) -> bool:
         """The mean of the seeds that did not diverge flatters a cell."""
         return bool(self.done) and not self.counts["diverged"]
 
-    @property
+    @cached_property
     def q_below_zero(self) -> bool:
         return any(trial.result.get("q_below_zero") for trial in self.trials)
 
@@ -83,22 +90,74 @@ class Cell:
         return ", ".join([f"{len(self.done)} of {len(self.trials)}", *others]) if others else ""
 
 
+class AdjustedCell(Cell):
+    """Post-hoc logit adjustment: a rival that needs no trials of its own, since those of `ce` record its scores."""
+
+    name = "ce + logit adjustment"
+    classifiers = ("head",)
+
+    def __init__(self, recipe: Recipe, trials: list[StoredTrial]) -> None:
+        super().__init__(recipe, trials)
+        self.loss = ADJUSTED
+
+    @classmethod
+    def of(cls, cell: Cell) -> AdjustedCell | None:
+        """Trials that earlier releases stored lack the scores."""
+        trials = [t for t in cell.trials if t.status != "done" or f"{ADJUSTED}_a_mean" in t.metrics]
+        return cls(cell.recipe, trials) if any(trial.status == "done" for trial in trials) else None
+
+    def stored_as(self, name: str) -> str:
+        return f"{ADJUSTED}_{name.removeprefix('head_')}"
+
+
+@dataclass(eq=False)
+class Arm:
+    """The cells of one loss, of which one stands for it beside the other losses."""
+
+    cells: list[Cell]
+    _best: dict[str, Cell | None] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        self.loss, self.recipe = self.cells[0].loss, self.cells[0].recipe
+        self.winners = [cell for cell in self.cells if cell.in_search == "winner"]
+        self.choices = self.winners or self.cells
+
+    def best(self, classifier: str | None = None) -> Cell | None:
+        """By that classifier's A_Mean, or else by the recipe's headline."""
+        classifier = classifier or self.recipe.classifiers[0]
+        if classifier not in self._best:
+            only = self.choices[0] if len(self.choices) == 1 else None
+            self._best[classifier] = only or best_of(self.choices, f"{classifier}_a_mean")
+        return self._best[classifier]
+
+    @property
+    def selection(self) -> str:
+        """How its best cell came to be singled out; empty if there was no choice."""
+        if len(self.choices) > 1:
+            return f"selected on {self.recipe.split}"
+        return "selected on validation, retested on fresh seeds" if self.winners else ""
+
+
 @dataclass(eq=False)
 class Recipe:
     plan: TrialPlan  # of any one of its trials
+    orders: tuple[Any, ...] = ()  # the values of `order_seed`, if it pools several
     cells: list[Cell] = field(default_factory=list)
+    arms: dict[str, Arm] = field(default_factory=dict)  # by loss; also holds what is scored without training
     variant: dict[str, Any] = field(default_factory=dict)  # what its protocol and method leave unsaid
 
     def __post_init__(self) -> None:
         self.id, self.protocol = self.plan.recipe, self.plan.protocol
         self.method, self.split = self.plan.settings["method"], self.plan.settings["split"]
 
-    @property
+    def seed_of(self, trial: StoredTrial) -> Seed:
+        """What pairs a trial with those of other cells."""
+        seed = trial.settings["seed"]
+        return (trial.settings["order_seed"], seed) if self.orders else seed
+
+    @cached_property
     def settings(self) -> dict[str, Any]:
-        own = (*_NAMED_ELSEWHERE, *self.plan.loss_keys)
-        code = {kind: hashed for kind, hashed in self.plan.code.items() if kind != "loss"}
-        versions = {"data": self.plan.fingerprint[:6], "code": digest(code, 6)}
-        return {key: value for key, value in self.plan.settings.items() if key not in own} | versions
+        return recipe_settings(self.plan) | ({"order_seed": self.orders} if self.orders else {})
 
     @property
     def baseline(self) -> str:
@@ -118,126 +177,40 @@ class Recipe:
 
     @cached_property
     def classifiers(self) -> tuple[str, ...]:
-        has_memory = any(self.plan.settings.get(key) for key in ("memory.per_class", "memory.total"))
-        return ("nme", "head") if has_memory else ("head",)
+        """The headline's comes first."""
+        if not any(self.plan.settings.get(key) for key in ("memory.per_class", "memory.total")):
+            return ("head",)
+        return ("head", "nme") if self.plan.frozen_features else ("nme", "head")
+
+    @property
+    def judges(self) -> tuple[str, ...]:
+        """The classifiers that can tell losses apart. No loss moves frozen features, and so none moves NME."""
+        return ("head",) if self.plan.frozen_features else self.classifiers
 
     @property
     def a_means(self) -> list[str]:
-        """The headline metric of each classifier."""
-        return [f"{classifier}_a_mean" for classifier in self.classifiers]
+        return [f"{classifier}_a_mean" for classifier in self.judges]
+
+
+def recipe_settings(plan: TrialPlan) -> dict[str, Any]:
+    """All that a recipe fixes besides its method and split, with versions of its data and of users' code."""
+    own = (*_NAMED_ELSEWHERE, *plan.loss_keys)
+    code = {kind: hashed for kind, hashed in plan.code.items() if kind != "loss"}
+    versions = {"data": plan.fingerprint[:6], "code": digest(code, 6)}
+    return {key: value for key, value in plan.settings.items() if key not in own} | versions
 
 
 def best_of(cells: Iterable[Cell], metric: str) -> Cell | None:
-    """By the mean over the seeds that they share, so that an unfinished cell cannot win on its easy seed."""
-    scored = [(cell, values) for cell in cells if cell.can_win and (values := cell.values(metric))]
+    """Each cell meets the leader on the seeds that both have, so that none wins by having had easier seeds.
+
+    One shared seed displaces nobody, unless no cell has more.
+    """
+    scored = sorted((cell for cell in cells if cell.can_win and cell.values(metric)), key=lambda c: -len(c.done))
     if not scored:
         return None
-    most = max(len(values) for _, values in scored)
-    scored = [(cell, values) for cell, values in scored if len(values) == most]
-    shared = set.intersection(*(set(values) for _, values in scored))
-    return max(scored, key=lambda pair: Estimate.of([pair[1][seed] for seed in shared or pair[1]]).mean)[0]
-
-
-class Results:
-    def __init__(self, trials: list[StoredTrial], searches: Iterable[SearchRecord] = ()) -> None:
-        self.trials, self.searches = trials, list(searches)
-        by_cell = defaultdict(list)
-        for trial in sorted(trials, key=lambda trial: trial.settings["seed"]):
-            by_cell[trial.plan.cell].append(trial)
-        recipes: dict[str, Recipe] = {}
-        for members in by_cell.values():
-            recipe = recipes.setdefault(members[0].plan.recipe, Recipe(members[0].plan))
-            recipe.cells.append(Cell(recipe, members))
-        _find_variants(list(recipes.values()))
-        for recipe in recipes.values():
-            _mark_edited_losses(recipe.cells)
-            recipe.cells.sort(key=lambda c: (c.loss != "ce", c.loss not in CONTROLS, c.loss, sort_key(c.options)))
-        self.recipes = sorted(
-            recipes.values(), key=lambda r: (r.protocol, r.split, method_rank(r.method), sort_key(r.variant))
-        )
-        self.cells = [cell for recipe in self.recipes for cell in recipe.cells]
-        self.confirmed = {winner.cell for search in self.searches for winner in search.winners}
-        # A winner that more candidates have since overtaken is no longer the search's answer.
-        self.superseded = {cell for search in self.searches for cell in search.confirmed_cells} - self.confirmed
-
-    @cached_property
-    def compared(self) -> list[Recipe]:
-        """All recipes but those of a search's own candidates, whose scores chose the winners."""
-        candidates = {candidate.cell for search in self.searches for candidate in search.candidates}
-        return [recipe for recipe in self.recipes if not any(cell.id in candidates for cell in recipe.cells)]
-
-    def contenders(self, recipe: Recipe) -> list[Cell]:
-        return [cell for cell in recipe.contenders if cell.id not in self.superseded]
-
-    def chosen(self, recipe: Recipe) -> Cell | None:
-        """The one cell that stands for the recipe beside its controls."""
-        cells = self.contenders(recipe)
-        confirmed = [cell for cell in cells if cell.id in self.confirmed]
-        return best_of(confirmed or cells, recipe.a_means[0])
-
-    def selection(self, cell: Cell) -> str:
-        """How a cell came to be singled out."""
-        if cell.id in self.confirmed:
-            return "selected on validation, retested on fresh seeds"
-        return f"selected on {cell.recipe.split}" if len(self.contenders(cell.recipe)) > 1 else ""
-
-    def rows(self) -> list[tuple[Any, ...]]:
-        """A row of FRAME_COLUMNS per cell and metric."""
-        rows = []
-        for cell in self.cells:
-            recipe, tal = cell.recipe, cell.settings if cell.loss == "tal" else {}
-            name = (
-                recipe.protocol,
-                recipe.method,
-                cell.loss,
-                *(tal.get(f"tal.{k}") for k in ("lambda", "r", "update")),
-            )
-            variant = assignments(recipe.variant | (cell.loss_version if tal else cell.options))
-            counts = (len(cell.trials), cell.counts["diverged"], cell.counts["failed"])
-            rest = (recipe.split, *counts, cell.q_below_zero, variant, recipe.id, cell.id)
-            for metric in (metric for metric in METRICS if metric.startswith(recipe.classifiers)):
-                own, gain = cell.estimate(metric), cell.gain(metric)
-                rows.append((*name, metric, own.n, own.mean, own.std, gain.mean, gain.low, gain.high, gain.n, *rest))
-        return rows
-
-    def frame(self) -> pd.DataFrame:
-        import pandas as pd
-
-        return pd.DataFrame(self.rows(), columns=list(FRAME_COLUMNS))
-
-
-def sort_key(settings: dict[str, Any]) -> list[tuple[Any, ...]]:
-    return [(key, *value_rank(value)) for key, value in settings.items()]
-
-
-def value_rank(value: Any) -> tuple[Any, ...]:
-    return (0, value, "") if isinstance(value, int | float) else (1, *method_rank(text_of(value)))
-
-
-def _find_variants(recipes: list[Recipe]) -> None:
-    """Name the settings that depart from the protocol, or that differ within a protocol and method."""
-    settings = {recipe: recipe.settings for recipe in recipes}
-    seen: dict[tuple[str, str, str], set[str]] = defaultdict(set)
-    for recipe, own in settings.items():
-        for key, value in own.items():
-            seen[recipe.protocol, recipe.method, key].add(text_of(value))
-    varying = {(protocol, key) for (protocol, _, key), values in seen.items() if len(values) > 1}
-    defaults = {key: field.default for key, field in fields_of(RunConfig).items()}
-    for recipe, own in settings.items():
-        usual = defaults | PROTOCOLS.get(recipe.protocol, {})
-        # Unset, these two follow from the data.
-        usual = {key: v for key, v in usual.items() if v is not None or key not in ("tasks", "data.classes")}
-        for key, value in own.items():
-            is_unset_memory = value is None and key.startswith("memory.")
-            departs = key in usual and text_of(value) != text_of(usual[key]) and not is_unset_memory
-            if departs or key in recipe.plan.changed_options or (recipe.protocol, key) in varying:
-                recipe.variant[key] = tuple(value) if isinstance(value, list) else value
-
-
-def _mark_edited_losses(cells: list[Cell]) -> None:
-    versions = defaultdict(set)
-    for cell in cells:
-        versions[cell.loss].add(cell.plan.code.get("loss"))
-    for cell in cells:
-        if len(versions[cell.loss]) > 1:
-            cell.loss_version = {"loss code": cell.plan.code["loss"][:6]}
+    best, enough = scored[0], min(2, scored[0].estimate(metric).n)
+    for cell in scored[1:]:
+        lead = cell.gain(metric, over=best)
+        if lead.n >= enough and lead.mean > 0:
+            best = cell
+    return best

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from tal_study.reporting.cells import Cell, Recipe, Results
+from tal_study.reporting.cells import Cell, Recipe
 from tal_study.reporting.figure import Plot
 from tal_study.reporting.grids import Panel
+from tal_study.reporting.results import Results
 from tal_study.reporting.table import Table
 from tal_study.reporting.verdict import Verdict
 

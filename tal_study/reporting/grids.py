@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tal_study.reporting.cells import CONTROLS, Cell, Recipe, Results, best_of, value_rank
+from tal_study.reporting.cells import CONTROLS, Cell, Recipe, best_of
 from tal_study.reporting.labels import method_name, qualified
+from tal_study.reporting.recipes import value_rank
+from tal_study.reporting.results import Results
 from tal_study.reporting.stats import cannot_be_told_from
 from tal_study.settings.fields import normal_key
 from tal_study.util.errors import InputError, suggest

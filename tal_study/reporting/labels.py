@@ -10,6 +10,7 @@ from tal_study.settings.fields import text_of
 CLASSIFIER_NAMES = {"nme": "NME", "head": "Head"}  # the authors report NME, so it comes first
 _MEASURES = {"a_mean": "A_Mean", "a_last": "A_Last", "forgetting": "forgetting", "top5_mean": "top-5 mean"}
 _METHODS = {"icarl": "iCaRL", "foster": "FOSTER", "memo": "MEMO", "der": "DER", "tagfex": "TagFex"}
+_LOSSES = {"ce": "ce", "tal": "TAL", "adjusted": "logit adjustment"}
 _KEYS = {"tal.lambda": "λ", "tal.r": "r", "tal.update": "update"}
 MISSING = "–"
 
@@ -26,6 +27,14 @@ def method_name(method: str) -> str:
 
 def method_rank(method: str) -> tuple[int, str]:
     return list(_METHODS).index(method) if method in _METHODS else len(_METHODS), method
+
+
+def loss_name(loss: str) -> str:
+    return _LOSSES.get(loss, loss)
+
+
+def loss_rank(loss: str) -> tuple[int, str]:
+    return list(_LOSSES).index(loss) if loss in _LOSSES else len(_LOSSES), loss
 
 
 def key_name(key: str) -> str:

@@ -7,10 +7,10 @@ from tempfile import TemporaryDirectory
 
 from tal_study import __version__
 from tal_study.reporting import page, terminal
-from tal_study.reporting.cells import FRAME_COLUMNS, Results
 from tal_study.reporting.context import Context
 from tal_study.reporting.figure import Plot
 from tal_study.reporting.grids import panels_of
+from tal_study.reporting.results import FRAME_COLUMNS, Results
 from tal_study.reporting.sections import ablation, findings, main_table, over_tasks, robustness, search, trials
 from tal_study.reporting.table import Table, csv_text
 from tal_study.reporting.verdict import Verdict
@@ -72,8 +72,7 @@ def publish(
 ) -> Published:
     if unknown := [name for name in options.sections or () if name not in SECTIONS]:
         raise InputError(f"--sections: {unknown[0]!r} is unknown. {suggest(unknown[0], SECTIONS)}")
-    searches = {key: record for folder in folders for key, record in folder.searches().items()}
-    results = Results(stored, searches.values())
+    results = Results.of(folders, stored)
     context = Context(results, Verdict(results), panels_of(results, options.axes), options.umap)
     chosen = [name for name in SECTIONS if not options.sections or name in options.sections]
     sections = [(name, SECTIONS[name][0], blocks) for name in chosen if (blocks := list(SECTIONS[name][1](context)))]

@@ -1,13 +1,16 @@
 """Paired t statistics, and the correction for making many comparisons."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from scipy.special import stdtr, stdtrit
 
 LEVEL = 0.05
-BySeed = Mapping[int, float]
+Seed = int | tuple[Any, int]  # where class orders are pooled, the order comes first
+BySeed = Mapping[Seed, float]
 # Accuracies are ratios of counts, so a spread this small is rounding.
 _NO_SPREAD = 1e-9
 
@@ -25,6 +28,16 @@ class Estimate:
         n = len(values)
         mean = math.fsum(values) / n if n else math.nan
         return cls(n, mean, math.sqrt(math.fsum((v - mean) ** 2 for v in values) / (n - 1)) if n > 1 else math.nan)
+
+    @classmethod
+    def over(cls, values: BySeed) -> "Estimate":
+        """Trials that share a pooled class order are not independent, so their mean counts as one value."""
+        if not isinstance(next(iter(values), 0), tuple):
+            return cls.of(list(values.values()))
+        by_order = defaultdict(list)
+        for seed, value in values.items():
+            by_order[seed[0]].append(value)  # type: ignore[index]
+        return cls.of([math.fsum(own) / len(own) for own in by_order.values()])
 
     @property
     def margin(self) -> float:
@@ -48,7 +61,7 @@ class Estimate:
 
 
 def paired(values: BySeed, baseline: BySeed) -> Estimate:
-    return Estimate.of([value - baseline[seed] for seed, value in values.items() if seed in baseline])
+    return Estimate.over({seed: value - baseline[seed] for seed, value in values.items() if seed in baseline})
 
 
 def holm(p_values: Sequence[float]) -> list[bool]:

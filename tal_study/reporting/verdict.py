@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from tal_study.reporting.cells import Cell, Recipe, Results, best_of
+from tal_study.reporting.cells import Cell, Recipe, best_of
 from tal_study.reporting.labels import assignments, metric_name, number
+from tal_study.reporting.results import Results
 from tal_study.reporting.stats import Estimate, holm, paired
 from tal_study.util.wording import counted, joined
 

@@ -3,8 +3,9 @@
 import os
 import shutil
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -155,6 +156,21 @@ def merged_trials(folders: list[StudyFolder]) -> list[StoredTrial]:
         if trial.id not in merged or _reach(trial) > _reach(merged[trial.id]):
             merged[trial.id] = trial
     return list(merged.values())
+
+
+def merged_searches(folders: Sequence[StudyFolder]) -> list[SearchRecord]:
+    """Of each search, the copy that got furthest, with the winners that any copy confirmed."""
+    copies: dict[str, list[SearchRecord]] = {}
+    for folder in folders:
+        for key, record in folder.searches().items():
+            copies.setdefault(key, []).append(record)
+    confirmed = {key: sorted({c for record in own for c in record.confirmed_cells}) for key, own in copies.items()}
+    return [replace(max(own, key=_search_reach), confirmed_cells=confirmed[key]) for key, own in copies.items()]
+
+
+def _search_reach(search: SearchRecord) -> tuple[int, ...]:
+    ended = [candidate for candidate in search.candidates if candidate.has_ended]
+    return len(ended), len(search.candidates), sum(len(c.trials) for c in ended), len(search.winners)
 
 
 def _reach(trial: StoredTrial) -> tuple[int, int]:

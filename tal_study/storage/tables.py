@@ -23,6 +23,7 @@ RESULTS_SCHEMA = pa.schema(
         **dict.fromkeys(("task", "classes"), _WHOLE),
         **dict.fromkeys(("head_top1", "nme_top1", "head_top5", "nme_top5", "seconds", "student_top1"), _NUMBER),
         **_GROUPING,
+        "adjusted_top1": _NUMBER,
     }
 )
 TRIALS_SCHEMA = pa.schema(
@@ -31,6 +32,7 @@ TRIALS_SCHEMA = pa.schema(
         "status": _TEXT,
         **dict.fromkeys((*METRICS, "seconds", "peak_host_mb", "peak_gpu_mb"), _NUMBER),
         **{"q_below_zero": pa.bool_(), "error": _TEXT, **_GROUPING, "settings": _TEXT},
+        **dict.fromkeys(("adjusted_a_mean", "adjusted_a_last"), _NUMBER),
     }
 )
 
@@ -41,7 +43,7 @@ def _shared(trial: StoredTrial) -> dict[str, Any]:
         "trial_id": trial.id,
         **{key: getattr(trial.plan, key) for key in ("protocol", "recipe", "cell")},
         **{key: settings[key] for key in ("method", "loss", "seed", "split")},
-        **{key: settings[f"tal.{key}"] for key in ("lambda", "r", "update") if settings["loss"] == "tal"},
+        **{name: settings.get(key) for name, key in trial.plan.tal_keys.items()},
     }
 
 

@@ -25,6 +25,7 @@ class TrialPlan:
     task_sizes: list[int]
     task_steps: int | None = None  # of a typical later task
     keeps_all_images: bool = False  # in its memory, to the end
+    frozen_features: bool = False  # its backbone never trains
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -65,6 +66,13 @@ class TrialPlan:
             update = " released" if settings["tal.update"] == "released" else ""
             return f"tal λ={text_of(settings['tal.lambda'])} r={text_of(settings['tal.r'])}{update}"
         return " ".join([settings["loss"], *(f"{key}={text_of(settings[key])}" for key in self.loss_keys)])
+
+    @property
+    def tal_keys(self) -> dict[str, str]:
+        """The keys of TAL's options, which a variant has under its own prefix. Empty for other losses."""
+        prefix = self.settings["loss"].rpartition(":")[2].lower()
+        keys = {name: f"{prefix}.{name}" for name in ("lambda", "r", "update")}
+        return keys | {"horizon": f"{prefix}.horizon"} if all(key in self.loss_keys for key in keys.values()) else {}
 
     @property
     def name(self) -> str:

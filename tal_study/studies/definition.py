@@ -1,17 +1,17 @@
 """A study: its file and overrides, merged and checked."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from tal_study.settings.config import MAX_SEED
+from tal_study.settings.config import MAX_SEED, RunConfig
 from tal_study.settings.fields import build, fields_of, setting
 from tal_study.storage.optuna_space import OBJECTIVES
 from tal_study.studies.space import Space, axis_key, parse_space
 from tal_study.studies.study_file import flatten, locate, parse_yaml, read_study
-from tal_study.trials.plugins import BASES
+from tal_study.trials.plugins import BASES, BUILT_IN
 from tal_study.trials.schema import Overrides, Schema, override_pairs
 from tal_study.util.errors import InputError, suggest
 
@@ -24,6 +24,7 @@ _SECTIONS = ("data", "memory", "tal", "search", "search.space", "resources", "ml
 class StudyOptions:
     seeds: tuple[int, ...] = setting((0,), least=0, most=MAX_SEED)
     controls: tuple[str, ...] = ()
+    reference: str = "ce"
     kind: Literal["grid", "tpe"] = setting("grid", "search.kind")
     objective: str = setting("nme_a_mean", "search.objective")
     candidates: int | None = setting(None, "search.candidates", least=1, most=10_000)
@@ -34,6 +35,11 @@ class StudyOptions:
     gpus: float | None = setting(None, "resources.gpus", least=0)
     tracking_uri: str | None = setting(None, "mlflow.uri")
     experiment: str | None = setting(None, "mlflow.experiment")
+
+    @property
+    def gain_control(self) -> str:
+        """The loss that a search's `_gain` objective is measured from."""
+        return self.reference if self.reference in self.controls else "ce"
 
 
 @dataclass(frozen=True)
@@ -109,6 +115,19 @@ def _load_components(entries: dict[str, Any], schema: Schema) -> None:
     for name in fields_of(StudyOptions)["controls"].parse(entries.get("controls", ())):
         with blaming("controls"):
             schema.plugin("loss", name)
+    _reference(entries, schema)
+
+
+def _reference(entries: dict[str, Any], schema: Schema) -> tuple[str, str]:
+    """Whether it is a loss or a method, and its full name."""
+    name = fields_of(StudyOptions)["reference"].parse(entries.get("reference", "ce"))
+    shipped = [*BUILT_IN["loss"], *BUILT_IN["method"]]
+    if ":" not in name and name.lower() not in shipped:
+        raise InputError(f"reference: {name!r} is neither a loss nor a method. {suggest(name.lower(), shipped)}")
+    with suppress(InputError):
+        return "method", schema.plugin("method", name).name
+    with blaming("reference"):
+        return "loss", schema.plugin("loss", name).name
 
 
 def _is_list(value: Any) -> bool:
@@ -145,7 +164,9 @@ def _check(name: str, source: str, entries: dict[str, Any], schema: Schema) -> S
     objective = options.objective.lower()
     if objective not in OBJECTIVES:
         raise InputError(f"search.objective: {objective!r} is unknown. {suggest(objective, OBJECTIVES)}")
-    if objective.endswith("_gain") or (options.kind == "tpe" and "controls" not in entries):
+    kind, reference = _reference(entries, schema)
+    gains_over_ce = objective.endswith("_gain") and (kind == "method" or reference == "ce")
+    if gains_over_ce or (options.kind == "tpe" and "controls" not in entries):
         controls.insert(0, "ce")
     options = replace(
         options, seeds=tuple(sorted(set(options.seeds))), controls=tuple(dict.fromkeys(controls)), objective=objective
@@ -156,8 +177,25 @@ def _check(name: str, source: str, entries: dict[str, Any], schema: Schema) -> S
     if placed := space.extremes().keys() & {"device", "compile", "cuda_graph", "checkpoint_minutes"}:
         raise InputError(f"search.space.{min(placed)}: does not change a result, so it cannot be an axis")
     study = Study(name, source, schema, options, schema.parse_all(fixed.items()), space)
+    if "reference" in entries:
+        study = _with_reference(study, kind, reference)
     _check_kind(study)
     return study
+
+
+def _with_reference(study: Study, kind: str, name: str) -> Study:
+    """A reference that the study does not list is trained as well."""
+    options, space = replace(study.options, reference=name), study.space
+    listed = space.choices.get(kind) or [study.fixed.get(kind)]
+    if kind == "method" and name not in listed:
+        if listed == [None]:
+            raise InputError(f"reference: {name} is a method, so name the others as method, such as [der, foster]")
+        space = replace(space, choices=space.choices | {"method": [name, *listed]})
+    elif kind == "loss" and [loss or RunConfig.loss for loss in listed] != [name]:
+        options = replace(options, controls=tuple(dict.fromkeys((*options.controls, name))))
+    elif kind == "loss" and options.objective.endswith("_gain"):
+        raise InputError(f"search.objective: {name} cannot gain over itself; choose another reference or objective")
+    return replace(study, options=options, space=space)
 
 
 def _check_kind(study: Study) -> None:

@@ -36,7 +36,10 @@ class Search(Schedule):
         # Seeds and the number of candidates stay out of the key: more of either extends the same search.
         recipes = sorted({trial.plan.cell for trial in self.probes})
         named = {key: axis for key, axis in self.space.items() if key == "protocol" or key not in PLACEMENT_KEYS}
-        self.key = digest([recipes, named, self.options.objective, self.options.sampler_seed])
+        objective = self.options.objective
+        if objective.endswith("_gain") and self.options.gain_control != "ce":
+            objective += f" over {self.options.gain_control}"
+        self.key = digest([recipes, named, objective, self.options.sampler_seed])
         self.path = folder.search_path(self.key)
         self._stored = folder.search(self.key) if self.path.exists() else None
         self.trials = {}
@@ -131,7 +134,7 @@ class Search(Schedule):
         for trial in (trial for trials in arms.values() for trial in trials):
             self.trials.setdefault(trial.id, trial)
         plan = arms[None][0].plan
-        own, ce = ([trial.id for trial in arms.get(arm, ())] for arm in (None, "ce"))
+        own, ce = ([trial.id for trial in arms.get(arm, ())] for arm in (None, self.options.gain_control))
         return Candidate(point, f"{plan.protocol} {plan.settings['method']}", plan.cell, own, ce)
 
     def _confirm(self) -> list[Candidate]:

@@ -78,7 +78,8 @@ class Driver:
     def record_plan(self) -> None:
         self.planner.record_data(self.folder)
         self.queue.refill()
-        self.folder.update(search=self.schedule.key, objective=self.study.options.objective)
+        options = self.study.options
+        self.folder.update(search=self.schedule.key, objective=options.objective, reference=options.reference)
         self.folder.drop_others(keep=self.schedule.trials)
 
     def _train(self, stack: ExitStack, show_progress: bool) -> None:

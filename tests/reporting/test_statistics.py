@@ -10,8 +10,8 @@ from scipy import stats
 
 import tal_study
 from benchmarks.synthetic import fabricate
-from tal_study.reporting.cells import Results
 from tal_study.reporting.grids import panels_of
+from tal_study.reporting.results import Results
 from tal_study.reporting.stats import Estimate, holm
 from tal_study.reporting.verdict import Verdict
 from tal_study.tuning.driver import Driver

@@ -42,8 +42,10 @@ def blocks(context: Context) -> Iterator[Block]:
 
 
 def _by_seed(control: Cell, cell: Cell) -> list[tuple[StoredTrial, StoredTrial]]:
-    controls = {trial.settings["seed"]: trial for trial in control.done}
-    return [(controls[trial.settings["seed"]], trial) for trial in cell.done if trial.settings["seed"] in controls]
+    controls = {trial.settings["seed"]: trial for trial in control.done.values()}
+    return [
+        (controls[trial.settings["seed"]], trial) for trial in cell.done.values() if trial.settings["seed"] in controls
+    ]
 
 
 def _compared_cells(context: Context, recipe: Recipe) -> tuple[Cell, Cell]:
@@ -72,7 +74,7 @@ def _draw_precision_recall(context: Context, sheet: list[Recipe], figure: Any) -
                 ("recall", "images", "-", "o"),
                 ("precision", f"{classifier}_predicted", ":", "^"),
             ):
-                rates = _final_rate(cell.done, classifier, out_of)
+                rates = _final_rate(list(cell.done.values()), classifier, out_of)
                 label = f"{name}, {style['label']}"
                 axes.plot(
                     np.arange(len(rates)) + 1, rates, color=style["color"], linestyle=line, marker=marker, label=label
@@ -134,7 +136,7 @@ def _draw_q(context: Context, sheet: list[Recipe], figure: Any) -> None:
     for recipe, column in recipe_axes(figure, sheet, 2):
         cell = context.results.chosen(recipe)
         assert cell is not None
-        epochs = cell.done[0].epochs
+        epochs = next(iter(cell.done.values())).epochs
         per_task = np.bincount([epoch["task"] for epoch in epochs])
         first = np.cumsum(per_task) - per_task
         progress = [e["task"] - 1 + (i + 1 - first[e["task"]]) / per_task[e["task"]] for i, e in enumerate(epochs)]
@@ -155,7 +157,7 @@ def _against_balanced(context: Context) -> Iterator[Table]:
     for recipe in context.results.compared:
         if "balanced" in recipe.controls and (cell := context.results.chosen(recipe)):
             for metric in recipe.a_means:
-                gain, own = cell.gain(metric, over="balanced"), spread(cell.estimate(metric))
+                gain, own = cell.gain(metric, over=recipe.controls["balanced"]), spread(cell.estimate(metric))
                 control = spread(recipe.controls["balanced"].estimate(metric))
                 subject = [f"{recipe.name}, {recipe.split}", cell.name, metric_name(metric)]
                 rows.append([*subject, own, control, Signed(gain.mean), interval(gain), gain.n])

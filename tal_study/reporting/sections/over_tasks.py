@@ -34,7 +34,7 @@ def _draw_curves(context: Context, sheet: list[Recipe], figure: Any) -> None:
     for recipe, classifier, axes in classifier_axes(figure, sheet):
         tasks = range(1, len(recipe.plan.task_sizes) + 1)
         for cell in context.featured(recipe):
-            curves = [[task["accuracy"][f"{classifier}_top1"] for task in trial.tasks] for trial in cell.done]
+            curves = [[task["accuracy"][f"{classifier}_top1"] for task in trial.tasks] for trial in cell.done.values()]
             line_with_band(axes, tasks, np.array(curves), **cell_style(cell, sheet))
         whole_ticks(axes, len(tasks))
         axes.set(xlabel="task", ylabel=f"{CLASSIFIER_NAMES[classifier]} accuracy (%)")
@@ -49,7 +49,7 @@ def _draw_matrices(recipe: Recipe, cells: list[Cell], figure: Any) -> None:
     grid = subplots(figure, 1, len(recipe.classifiers) * len(cells), (2.7, 2.5))[0]
     views = [(classifier, cell) for classifier in recipe.classifiers for cell in cells]
     for axes, (classifier, cell) in zip(grid, views, strict=True):
-        matrix = np.mean([accuracy_matrix(trial.tasks, classifier) for trial in cell.done], axis=0)
+        matrix = np.mean([accuracy_matrix(trial.tasks, classifier) for trial in cell.done.values()], axis=0)
         image = axes.imshow(matrix, cmap="cividis", vmin=0, vmax=100, extent=(0.5, count + 0.5, count + 0.5, 0.5))
         for after, task in zip(*np.tril_indices(count if count <= _MOST_ANNOTATED_TASKS else 0), strict=True):
             value = matrix[after, task]
