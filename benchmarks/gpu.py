@@ -1,22 +1,34 @@
 """The checks and timings to run first on a GPU. They need only torch, torchvision, NumPy, Pillow and pyarrow."""
 
-import math
 import time
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from benchmarks import training
 from benchmarks.harness import METHODS, Bench, heading, show
+from tal_study.training.accelerate import WARM_UP_STEPS, AcceleratedStep, Acceleration, Snapshot
+from tal_study.training.agreement import disagreement, nudged
 from tal_study.training.incremental import IncrementalRun
 from tal_study.training.loop import Epoch
+from tal_study.training.step import Step
 from tal_study.trials.planner import Planner, make_method
 from tal_study.trials.schema import Schema
 
 _LAST_START_S = 420  # a timing that would start later is left out, so that all ends within ten minutes
 # GPU kernels do not repeat bit for bit. The rate is low, so that their rounding is not amplified.
-_LOSS_TOLERANCE = 0.02
+_LOSS_TOLERANCE = {"fp32": 0.02, "bf16": 0.05}
+CASES: dict[str, dict[str, Any]] = {
+    **{method: {"method": method} for method in (*METHODS, "replay")},
+    # The transfer term is switched by a comparison, which rounding can flip. It is still computed.
+    "tagfex": {"method": "tagfex", "tagfex.transfer_weight": 0},
+    "der, looking frozen outputs up": {"method": "der", "augment": "flip", "epochs": 3},
+    "icarl in bf16": {"method": "icarl", "precision": "bf16"},
+    "icarl on ResNet-18": {"method": "icarl", "backbone": "resnet18"},
+}
 
 
 def _new_run(given: dict[str, Any]) -> IncrementalRun:
@@ -31,8 +43,7 @@ def _losses(run: IncrementalRun, checkpoints: list[dict[str, Any]]) -> list[floa
     losses = []
     for event in run:
         if isinstance(event, Epoch):
-            # TagFex's transfer term is switched by a comparison, which rounding can flip.
-            losses.append(sum(value for name, value in event.losses.items() if name != "transfer"))
+            losses.append(sum(event.losses.values()))
         else:
             checkpoints.append(deepcopy(run.state_dict()))
     return losses
@@ -42,32 +53,69 @@ def _gap(first: list[float], second: list[float]) -> float:
     return max(abs(a - b) / abs(b) for a, b in zip(reversed(first), reversed(second), strict=False))
 
 
+def _gradients(step: Step, take_step: Callable[[], None]) -> list[Tensor]:
+    """From momenta of zero, a step leaves its gradients in them. The state is then put back."""
+    before = Snapshot(step)
+    for momentum in step.optimiser.state():
+        momentum.zero_()
+    take_step()
+    gradients = [momentum.clone() for momentum in step.optimiser.state()]
+    before.restore()
+    return gradients
+
+
+def _phase_excess(step: Step, acceleration: Acceleration) -> float:
+    """On a batch that comes after the trial's own checks, so that a graph must also take up new inputs."""
+    accelerated, size, pipeline = AcceleratedStep(step, acceleration), step.config.batch_size, step.pipeline
+    step.optimiser.lr.fill_(step.config.lr)
+    for index in range(WARM_UP_STEPS + 2):
+        rows = torch.randint(len(step.images), (size,)).to(step.images.device)
+        draws = torch.rand(size, step.phase.views, sum(pipeline.widths)).to(step.images.device)
+        if index <= WARM_UP_STEPS:
+            accelerated(rows, draws)
+    fast, eager = _gradients(step, lambda: accelerated(rows, draws)), _gradients(step, lambda: step(rows, draws))
+    scale, pipeline.scale = pipeline.scale, nudged(pipeline.scale, step.config.precision)
+    repeat = _gradients(step, lambda: step(rows, draws))
+    pipeline.scale = scale
+    step.release()
+    return disagreement(fast, eager, repeat, step.config.precision)
+
+
+def gradient_excess(run: IncrementalRun) -> float:
+    """The default path's gradients against eager ones in the phases of task 2. Up to 1 is rounding."""
+    for _ in run.begin(run.stream.task(0)):
+        pass
+    task, trainer = run.stream.task(1), run.trainer
+    images, labels = run.load(task)
+    steps = (trainer.fit(task, phase, images, labels).step for phase in run.begin(task))
+    return max(_phase_excess(step, trainer.acceleration) for step in steps)
+
+
 def check_method(given: dict[str, Any]) -> tuple[float, float, int, str]:
     """The default path against the eager one, and a resumed run against an unbroken one."""
     torch.set_num_threads(1)
     checkpoints: list[dict[str, Any]] = []
-    eager = _losses(_new_run(given | {"compile": False, "cuda_graph": False}), [])
+    excess = gradient_excess(compared := _new_run(given))
     fast = _losses(default := _new_run(given), checkpoints)
     resumed = _new_run(given)
     resumed.load_state_dict(checkpoints[1])
-    acceleration = default.trainer.acceleration
-    problems = "; ".join(acceleration.fallbacks)
-    return _gap(fast, eager), _gap(_losses(resumed, []), fast), acceleration.captured_phases, problems
+    checked = compared.trainer.acceleration
+    problems = "; ".join(dict.fromkeys(checked.fallbacks + default.trainer.acceleration.fallbacks))
+    return excess, _gap(_losses(resumed, []), fast), checked.captured_phases, problems
 
 
 def _checks(bench: Bench) -> bool:
-    heading("Checks", "Method", "Default against eager (%)", "Resumed (%)", "Captured phases", "Fallbacks", "Verdict")
+    columns = "Gradients' gap / allowed", "Resumed (%)", "Captured phases", "Fallbacks", "Verdict"
+    heading("Checks", "Case", *columns)
     augment = "resized_crop,crop,flip,brightness,autoaugment_cifar10,cutout"
     settings = {"protocol": "cifar100-small", "data.root": bench.cifar(50), "data.classes": 15, "tasks": 3}
     settings |= {"epochs": 2, "lr": 0.002, "tal.lambda": 0.9, "augment": augment, "device": bench.device}
-    cases = {method: settings | {"method": method} for method in (*METHODS, "replay")}
-    cases["der, looking frozen outputs up"] = settings | {"method": "der", "augment": "flip", "epochs": 3}
-    at_once, verdicts = len(cases) if bench.device == "cuda" else bench.jobs, []
-    outcomes = bench.apart(check_method, [(given,) for given in cases.values()], at_once)
-    for method, (eager, resumed, captured, problems) in zip(cases, outcomes, strict=True):
-        close = all(math.isfinite(gap) and gap < _LOSS_TOLERANCE for gap in (eager, resumed))
+    at_once, verdicts = len(CASES) if bench.device == "cuda" else bench.jobs, []
+    outcomes = bench.apart(check_method, [(settings | case,) for case in CASES.values()], at_once)
+    for (name, case), (excess, resumed, captured, problems) in zip(CASES.items(), outcomes, strict=True):
+        close = excess <= 1 and resumed < _LOSS_TOLERANCE[case.get("precision", "fp32")]
         verdicts.append(close and not problems and (captured > 0 or bench.device == "cpu"))
-        show(method, 100 * eager, 100 * resumed, captured, problems or "none", "pass" if verdicts[-1] else "FAIL")
+        show(name, excess, 100 * resumed, captured, problems or "none", "pass" if verdicts[-1] else "FAIL")
     return all(verdicts)
 
 

@@ -10,7 +10,7 @@ import torch
 import tal_study
 from benchmarks.conventional import ConventionalTrainer, make_conventional
 from benchmarks.harness import METHODS, Bench, heading, show, timed
-from tal_study import Task, machine
+from tal_study import Task
 from tal_study.losses.controls import CE
 from tal_study.losses.tal_criterion import TAL
 from tal_study.settings.config import RunConfig
@@ -21,6 +21,7 @@ from tal_study.training.incremental import IncrementalRun
 from tal_study.training.loop import Trainer
 from tal_study.trials.planner import Planner, make_method
 from tal_study.trials.schema import Schema
+from tal_study.util import machine
 
 Settings = dict[str, Any]
 

@@ -1,7 +1,7 @@
 """What methods, losses and backbones have in common."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import nn
 
@@ -15,6 +15,8 @@ class Component(nn.Module):
     """The fields of `Options`, a dataclass, become settings named after the class: `der.aux_weight`."""
 
     Options: Any = NoOptions
+    # A plug-in's promise that its steps keep no state in Python. Each class makes its own: it is not inherited.
+    graph_safe: ClassVar[bool] = False
 
     def __init__(self, options: Any = None) -> None:
         super().__init__()

@@ -19,6 +19,13 @@ class Diverged(ArithmeticError):
         self.epoch = epoch
 
 
+class CaptureBroke(RuntimeError):
+    """A CUDA graph's capture failed, which can leave the process's generator and allocator unusable.
+
+    The trial is sound up to its last checkpoint, and can go on in a fresh process with `cuda_graph=false`.
+    """
+
+
 def suggest(wrong: str, choices: Iterable[str]) -> str:
     """A sentence that names the nearest valid choices, or all of them if they are few and none is near."""
     valid, wrong = sorted(set(choices)), wrong[:100]
