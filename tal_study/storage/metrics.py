@@ -41,4 +41,7 @@ def summarise(tasks: list[dict[str, Any]]) -> dict[str, float]:
         if len(tasks) > 1:
             earlier = accuracy_matrix(tasks, classifier)[:, :-1]
             summary[f"{classifier}_forgetting"] = float(np.mean(np.nanmax(earlier, axis=0) - earlier[-1]))
+    adjusted = [task["accuracy"].get("adjusted_top1") for task in tasks]
+    if None not in adjusted:  # tasks that an earlier release finished have none
+        summary |= {"adjusted_a_mean": float(np.mean(adjusted)), "adjusted_a_last": adjusted[-1]}
     return summary

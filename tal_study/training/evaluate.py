@@ -61,8 +61,8 @@ class Evaluator:
             means.append(class_mean(features[picks]))
         return exemplars, torch.stack(means)
 
-    def score(self, task: Task, means: Tensor | None) -> dict[str, Any]:
-        """Accuracies in percent, and the per-class counts behind them."""
+    def score(self, task: Task, means: Tensor | None, log_prior: Tensor | None = None) -> dict[str, Any]:
+        """Accuracies in percent, and the per-class counts behind them. `log_prior` adds post-hoc logit adjustment."""
         rows, labels = rows_and_labels(self.stream.scored_rows[: task.total])
         side = self.method.side_classifiers()
         ranked = defaultdict(list)
@@ -71,6 +71,8 @@ class Evaluator:
             scores = {"head": logits, **{name: classifier(images) for name, classifier in side.items()}}
             if means is not None:
                 scores["nme"] = nearest_mean_scores(features, means)
+            if log_prior is not None:
+                scores["adjusted"] = logits - log_prior
             for name, values in scores.items():
                 ranked[name].append(values.topk(min(5, task.total)).indices)
 
@@ -79,7 +81,7 @@ class Evaluator:
             best = torch.cat(batches).cpu()
             hits = best == labels[:, None]
             accuracy[f"{name}_top1"] = 100 * int(hits[:, 0].sum()) / len(labels)
-            if name not in side:
+            if name in ("head", "nme"):
                 accuracy[f"{name}_top5"] = 100 * int(hits.sum()) / len(labels)
                 per_class[f"{name}_correct"] = labels[hits[:, 0]].bincount(minlength=task.total).tolist()
                 per_class[f"{name}_predicted"] = best[:, 0].bincount(minlength=task.total).tolist()

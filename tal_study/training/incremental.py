@@ -47,6 +47,7 @@ class IncrementalRun:
         self.finished_tasks = 0
         self._ended_phases: list[dict[str, Any]] = []  # of the task in hand
         self._phase: PhaseRun | None = None
+        self._counts: tuple[int, ...] = ()  # images per class in the latest phase
         self._resumed: dict[str, Any] = {}
 
     def state_dict(self) -> dict[str, Any]:
@@ -109,7 +110,9 @@ class IncrementalRun:
         stored, self._resumed = self._resumed.get("phases", []), {}
         # Ended phases are replayed from their last states, since the code between phases reads those weights.
         for phase in self.begin(task):
-            self._phase = self.trainer.fit(task, phase, *self._chosen(task, phase, images, labels))
+            phase_images, phase_labels = self._chosen(task, phase, images, labels)
+            self._counts = tuple(phase_labels.bincount(minlength=task.total).tolist())
+            self._phase = self.trainer.fit(task, phase, phase_images, phase_labels)
             if stored:
                 self._phase.load_state_dict(stored.pop(0))
             yield from self._phase
@@ -158,7 +161,14 @@ class IncrementalRun:
             means = None
             if self.method.uses_memory:
                 self.exemplars, means = self.evaluator.update_memory(self.exemplars, task)
-            return self.evaluator.score(task, means)
+            return self.evaluator.score(task, means, self._log_prior())
+
+    def _log_prior(self) -> Tensor | None:
+        """What plain cross-entropy has left in the logits. It is undefined if a class had no image."""
+        if self.config.loss != "ce" or not self.method.uses_memory or min(self._counts, default=0) == 0:
+            return None
+        counts = torch.tensor(self._counts, device=self.device)
+        return (counts / counts.max()).log()  # exactly 0 for a balanced set
 
     def sample_features(self) -> dict[str, np.ndarray]:
         with self._scoring(self.stream.task(self.finished_tasks - 1)):
