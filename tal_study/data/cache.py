@@ -89,6 +89,6 @@ def _stamp(listing: Listing) -> str:
 def _version(path: Path) -> tuple[object, ...]:
     try:
         found = path.stat()
-    except OSError:  # decoding names it, with every other unreadable file
+    except (OSError, ValueError):  # decoding names it, with every other unreadable file
         return (str(path),)
     return str(path), found.st_size, found.st_mtime_ns

@@ -1,5 +1,6 @@
 """Find a study file and read it into dotted keys. Every value stays text until its setting parses it."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ from tal_study.settings.fields import normal_key
 from tal_study.util.errors import InputError, suggest
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2**20, 16, 300_000
+# Text pasted from a page or a chat has these where YAML needs spaces: in indents, and after a colon, comma or dash.
+_NO_BREAK_SPACES = re.compile(rb"(?:^|(?<=[:,-]))(?: |\xc2\xa0)+", re.MULTILINE)
 
 
 def shipped_studies() -> dict[str, Path]:
@@ -36,7 +39,7 @@ def read_study(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot be read: {error.strerror}") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"is larger than {MAX_BYTES // 2**20} MiB, the limit for a study file")
-    settings = parse_yaml(content)
+    settings = parse_yaml(_NO_BREAK_SPACES.sub(lambda gap: gap[0].replace(b"\xc2\xa0", b" "), content))
     if not isinstance(settings, dict):
         raise InputError("expected lines of `key: value`, such as `protocol: digits`")
     return flatten(settings)

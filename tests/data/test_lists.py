@@ -34,7 +34,13 @@ def test_a_spreadsheets_list_may_have_a_header_and_quoted_labels(tmp_path):
 
 @pytest.mark.parametrize(
     ("second_line", "message"),
-    [("b.png", "line 2: expected"), ("b.png,cat,blurred", "line 2: has more than"), ("b.png Cat", "'cat' and 'Cat'")],
+    [
+        ("b.png", "line 2: expected"),
+        ("b.png,cat,blurred", "line 2: has more than"),
+        ("b.png Cat", "'cat' and 'Cat'"),
+        ("b.png cat.", "'cat' and 'cat.'"),
+        ("b\0.png dog", "null byte"),
+    ],
 )
 def test_an_ambiguous_list_is_refused_with_its_cause(tmp_path, second_line, message):
     Path("train.txt").write_text(f"a.png cat\n{second_line}\n")
@@ -195,6 +201,13 @@ def test_a_list_names_any_file_that_the_disk_can_hold():
         typed = [*names[:-2], "é.png", "X.png"]
         csv.writer(stream).writerows([("path", "label"), *((name, index % 2) for index, name in enumerate(typed))])
     assert sum(summary()[1:]) == len(paths)
+
+
+def test_a_number_is_one_label_however_it_is_written():
+    spellings = ["3", "03", "3.0", "3,0", "3.000e+00", "\uff13"]
+    lines = (f'{path};"{label}"' for path, label in zip(images.at(SIX), spellings, strict=True))
+    Path("train.csv").write_text("\n".join(["sep=;", *lines]), encoding="utf-8")
+    assert load(".").labels.tolist() == [0] * 6
 
 
 CELLS = st.text("ab ,;'\"#é.", max_size=6).map("x{}x".format)

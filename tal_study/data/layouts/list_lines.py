@@ -37,7 +37,8 @@ def numbered_lines(path: Path) -> Lines:
 
 def is_comment(line: str) -> bool:
     """A line such as `#1.png cat` may be one too. That shows only once its file is looked for."""
-    return line.lstrip().startswith("#") and not NAMES_AN_IMAGE.search(line)
+    # Excel's `sep=;` names the separator.
+    return line.lstrip().startswith(("#", "sep=")) and not NAMES_AN_IMAGE.search(line)
 
 
 def plain_rows(path: Path, lines: Lines, has_header: bool) -> list[Row]:

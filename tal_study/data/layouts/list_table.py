@@ -73,7 +73,7 @@ def _json_records(path: Path, lines: Lines) -> tuple[list[str], Records]:
         except (ValueError, AttributeError, RecursionError):
             raise InputError(f"{path}, line {number}: is not a JSON object") from None
         header = header or list(values)
-        records.append((number, [str(values.get(key, "")) for key in header]))
+        records.append((number, [str(values.get(key, "")).strip() for key in header]))
     return header, records
 
 

@@ -85,23 +85,31 @@ def _read(path: Path, split: str | None) -> Located:
         if len(folders) < 2:
             return []
         refuse_false_classes(path, folders, within_split=True)
-        return [(file, row._replace(label=file.parent.name)) for file, row in kept]
+        return [(file, row._replace(label=unicodedata.normalize("NFC", file.parent.name))) for file, row in kept]
     labels = {label: _tidied(label or "") for label in dict.fromkeys(row.label for _, row in kept)}
     spellings: dict[str, str] = {}
     for label in labels.values():
-        if spellings.setdefault(label.casefold(), label) != label:
-            raise InputError(f"{path} has both {spellings[label.casefold()]!r} and {label!r}; spell each class one way")
+        if (other := spellings.setdefault(_as_read_aloud(label), label)) != label:
+            raise InputError(f"{path} has both {other!r} and {label!r}; spell each class one way")
     return [(file, Row(row.path, labels[row.label], row.split)) for file, row in kept]
 
 
 def _tidied(label: str) -> str:
-    # Spreadsheets write the label 3 as 3.0, and people as 03.
-    whole = re.fullmatch(r"0*(\d+)([.,]0{1,2}|\.0+)?", label)
-    return whole[1] if whole else label
+    """Spreadsheets write the label 3 as 3.0, NumPy as 3.000e+00, and people as 03."""
+    if whole := re.fullmatch(r"(\d+)(,00?|\.0+)?", label):
+        return str(int(whole[1]))
+    if re.fullmatch(r"\d(\.\d+)?[eE]\+0\d", label) and float(label).is_integer():
+        return str(int(float(label)))
+    return unicodedata.normalize("NFC", label)
+
+
+def _as_read_aloud(label: str) -> str:
+    visible = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", label)))
+    return " ".join(visible.casefold().rstrip(".").split())
 
 
 def _part(located: Located) -> Part:
-    return Part.of_files([(path, unicodedata.normalize("NFC", row.label or "")) for path, row in located])
+    return Part.of_files([(path, row.label or "") for path, row in located])
 
 
 def _folder_names(train: Part) -> dict[str, str]:

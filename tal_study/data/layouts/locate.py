@@ -31,7 +31,7 @@ def locate(names: list[str], folder: Path, split: str | None) -> list[Path]:
 
 def _key(name: str) -> str:
     """The same for spellings that Windows, macOS or a spreadsheet does not keep apart."""
-    parts = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
+    parts = unicodedata.normalize("NFKC", name).casefold().replace("\\", "/").split("/")
     return "/".join(part.strip() for part in parts if part != ".")
 
 
