@@ -18,7 +18,8 @@ from torchvision import transforms
 from tal_study import Backbone, Frozen, Method, Phase, Task
 from tal_study.data.sources import CHANNEL_STATISTICS
 from tal_study.settings.config import RunConfig
-from tal_study.training.loop import Epoch, learning_rate
+from tal_study.training.events import Epoch
+from tal_study.training.loop import learning_rate
 
 
 class _CifarBlock(nn.Module):
@@ -115,4 +116,6 @@ class ConventionalTrainer:
                 loss.backward()
                 optimiser.step()
                 total += loss.item()
-            yield Epoch(task.index + 1, phase.name, epoch + 1, lr, {"total": total}, time.perf_counter() - started)
+            yield Epoch(
+                task.index + 1, phase.name, epoch + 1, lr, {"total": total}, time.perf_counter() - started, time.time()
+            )

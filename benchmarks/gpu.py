@@ -12,8 +12,8 @@ from benchmarks import training
 from benchmarks.harness import METHODS, Bench, heading, show
 from tal_study.training.accelerate import WARM_UP_STEPS, AcceleratedStep, Acceleration, Snapshot
 from tal_study.training.agreement import disagreement, nudged
+from tal_study.training.events import Epoch
 from tal_study.training.incremental import IncrementalRun
-from tal_study.training.loop import Epoch
 from tal_study.training.step import Step
 from tal_study.trials.planner import Planner, make_method
 from tal_study.trials.schema import Schema

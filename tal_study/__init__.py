@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tal_study.networks.frozen import Frozen
     from tal_study.networks.heads import grow_head
     from tal_study.settings.fields import setting
+    from tal_study.tuning.trainable import trainable
     from tal_study.util.errors import InputError
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "setting",
     "status",
     "train",
+    "trainable",
     "ui",
 ]
 
@@ -54,6 +56,7 @@ _HOMES = {
     "TemporalAdjustedLoss": "losses.tal",
     "distillation": "losses.distillation",
     "grow_head": "networks.heads",
+    "trainable": "tuning.trainable",
     "setting": "settings.fields",
     **dict.fromkeys(("Method", "Phase", "SingleNetwork"), "methods.method"),
 }

@@ -24,7 +24,7 @@ def _train(args: argparse.Namespace) -> int:
     trial = api.train(args.settings, args.out)
     outcome = trial.result.get("error") or ", ".join(f"{name} {value:.2f}" for name, value in trial.metrics.items())
     print(f"{trial.status}: {outcome}\nStored in {trial.path}")
-    return INCOMPLETE if trial.status == "failed" else COMPLETE
+    return COMPLETE if trial.status in ("done", "diverged") else INCOMPLETE
 
 
 def _status(args: argparse.Namespace) -> int:

@@ -21,6 +21,7 @@ from tal_study.util.files import digest, write_json
 FIRST_CONFIRMATION_SEED = 1000
 # Candidates end out of order, and the oldest holds up the next proposal, so more are in flight than fit.
 _HEADROOM = 1.5
+_SLOTS_IF_UNKNOWN = 8  # on a cluster that has yet to grow
 
 
 class Search(Schedule):
@@ -53,6 +54,7 @@ class Search(Schedule):
         stored = self._stored
         self._saved = stored and stored.to_json()
         self.proposals: list[Point] = list(stored.proposals if stored else [])
+        slots = slots or _SLOTS_IF_UNKNOWN
         default = max(min(slots, 2), math.ceil(_HEADROOM * slots / len(self.options.seeds)))
         self.in_flight = self.options.in_flight or (stored.in_flight if stored else default)
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -18,17 +18,13 @@ from tal_study.settings.config import RunConfig
 from tal_study.training.accelerate import Acceleration
 from tal_study.training.augment import Pipeline
 from tal_study.training.evaluate import Evaluator, rows_and_labels
-from tal_study.training.loop import Epoch, PhaseRun, Trainer, derive_seed
+from tal_study.training.events import Epoch, TaskResult
+from tal_study.training.loop import PhaseRun, Trainer, derive_seed
 from tal_study.training.memory import herd
 from tal_study.training.state import seed_everything
 from tal_study.util.errors import Diverged
 
 _LOAD_CHUNK = 256
-
-
-@dataclass(frozen=True)
-class TaskResult:
-    record: dict[str, Any]
 
 
 class IncrementalRun:
@@ -100,10 +96,12 @@ class IncrementalRun:
             task = self.stream.task(self.finished_tasks)
             yield from self._train(task)
             trained = time.perf_counter()
-            record = {"task": task.index + 1, "classes": task.total, **self._evaluate(task)}
-            record["per_class"] |= {name: values.tolist() for name, values in self._criterion_state().items()}
+            scores = self._evaluate(task)
+            accuracy = scores.pop("accuracy")
+            per_class = scores.pop("per_class") | {name: v.tolist() for name, v in self._criterion_state().items()}
             self.finished_tasks += 1
-            yield TaskResult(record | {"train_seconds": trained - started, "seconds": time.perf_counter() - started})
+            details = scores | {"train_seconds": trained - started}
+            yield TaskResult(task.index + 1, task.total, accuracy, per_class, time.perf_counter() - started, details)
 
     def _train(self, task: Task) -> Iterator[Epoch]:
         images, labels = self.load(task)
@@ -115,7 +113,8 @@ class IncrementalRun:
             self._phase = self.trainer.fit(task, phase, phase_images, phase_labels)
             if stored:
                 self._phase.load_state_dict(stored.pop(0))
-            yield from self._phase
+            for epoch in self._phase:
+                yield replace(epoch, by_arrival=self._criterion_by_arrival())
             self._ended_phases.append(self._phase.state_dict())
             self._phase = None
         self._ended_phases.clear()
@@ -177,8 +176,9 @@ class IncrementalRun:
     def _criterion_state(self) -> dict[str, Tensor]:
         return {name: values.detach().cpu() for name, values in self.method.criterion.per_class().items()}
 
-    def criterion_by_arrival(self) -> dict[str, list[float]]:
+    def _criterion_by_arrival(self) -> dict[str, list[float]]:
         """The criterion's per-class state, averaged over the classes that arrived in each task so far."""
         bounds = list(pairwise(accumulate(self.stream.sizes[: self.finished_tasks + 1], initial=0)))
         state = self._criterion_state()
+        state.pop("lowest_q", None)
         return {name: [float(values[low:high].mean()) for low, high in bounds] for name, values in state.items()}

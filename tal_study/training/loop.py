@@ -14,20 +14,11 @@ from tal_study.methods.method import Method, Phase
 from tal_study.settings.config import RunConfig
 from tal_study.training.accelerate import AcceleratedStep, Acceleration
 from tal_study.training.augment import Pipeline
+from tal_study.training.events import Epoch
 from tal_study.training.state import module_state, random_state, restore_module, restore_random
 from tal_study.training.step import Step
 from tal_study.util.errors import Diverged
 from tal_study.util.files import digest
-
-
-@dataclass(frozen=True)
-class Epoch:
-    task: int  # from 1
-    phase: str
-    epoch: int  # from 1
-    lr: float
-    losses: dict[str, float]
-    seconds: float
 
 
 def derive_seed(*parts: object) -> int:
@@ -88,7 +79,7 @@ class PhaseRun:
                 raise Diverged(task.index + 1, epoch + 1)
             self.finished_epochs += 1
             losses = dict(zip(step.names, means, strict=True))
-            yield Epoch(task.index + 1, phase.name, epoch + 1, lr, losses, time.perf_counter() - started)
+            yield Epoch(task.index + 1, phase.name, epoch + 1, lr, losses, time.perf_counter() - started, time.time())
         step.release()
 
     def state_dict(self) -> dict[str, Any]:

@@ -4,11 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from pathlib import Path
 from statistics import median_low
 from typing import Any
 
 from tal_study.data.cache import prepare
 from tal_study.data.dataset import Dataset
+from tal_study.data.shelf import Entry
 from tal_study.data.sources import is_the_published_set
 from tal_study.data.stream import TaskStream
 from tal_study.methods.method import Method
@@ -71,6 +73,8 @@ class Planner:
         self.datasets: dict[tuple[Any, ...], Dataset] = {}
         self._streams: dict[tuple[Any, ...], TaskStream] = {}
         self._typical_steps = cache(typical_steps)
+        self.named_files: set[Path] = set()  # by plug-ins
+        self._versions: dict[tuple[str, ...], str | None] = {}
         self._paper: dict[str, str | None] = {}
         self._built: set[str] = set()
         self._given_keys: set[str] = set()
@@ -106,7 +110,7 @@ class Planner:
             self.stream(complete | {"seed": 0}), settings["batch_size"], settings["epochs"]
         )
         settings |= _settled(plugins["loss"], settings, task_steps)
-        code = {kind: plugin.code for kind, plugin in plugins.items() if plugin.code}
+        code = {kind: version for kind, plugin in plugins.items() if (version := self._version(plugin, settings))}
         loss_keys = [key for key in plugins["loss"].fields if key in settings]
         recipe, cell = recipe_and_cell(settings, self.schema.fields, loss_keys, stream.fingerprint, code)
         options = plugins["method"].fields | plugins["backbone"].fields
@@ -140,11 +144,27 @@ class Planner:
         )
         return [Trial(plan, first.placement) for plan in plans]
 
+    def entries(self, trial: Trial) -> list[Entry]:
+        """What of the cache the trial reads. A worker's node is sent whichever it lacks."""
+        return [self.stream(trial.settings | trial.placement).dataset.entry]
+
+    def _version(self, plugin: Plugin, settings: Mapping[str, Any]) -> str | None:
+        values = (settings.get(key) for key in plugin.fields if plugin.is_users)
+        items = (item for value in values for item in (value if isinstance(value, tuple) else [value]))
+        key = plugin.name, *(item for item in items if isinstance(item, str))
+        if key not in self._versions:
+            files = plugin.named_files(key[1:])
+            self.named_files.update(files)
+            self._versions[key] = plugin.version(files)
+        return self._versions[key]
+
     def notes(self) -> list[str]:
         """What a user should know before trusting the results."""
         notes = []
         if idle := sorted(self._given_keys - self._used_keys):
             notes.append(f"No effect, since no trial has that method, loss or backbone: {', '.join(idle)}")
+        if files := sorted(map(str, self.named_files)):
+            notes.append(f"Files that plug-ins name, and ids cover: {', '.join(capped(files))}")
         for (name, *_), dataset in self.datasets.items():
             if name == "images":
                 notes.append(f"Classes: {', '.join(capped(dataset.classes))}")

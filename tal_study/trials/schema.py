@@ -92,6 +92,12 @@ class Schema:
             given[key] = self.parse(key, value)
         return given
 
+    def parse_trial(self, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+        """The settings of a single trial, checked as a whole."""
+        given = self.parse_all(pairs)
+        self.refuse_idle(given, [self.complete(given)])
+        return given
+
     def complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Every setting that applies to this trial, and none that does not."""
         if "protocol" not in given:

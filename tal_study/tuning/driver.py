@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
-from uuid import uuid4
 
+from tal_study.data.cache import cache_home
+from tal_study.data.shelf import Entry
 from tal_study.storage.folder import StudyFolder
 from tal_study.storage.status import Status, status_of
 from tal_study.storage.stored_trial import ENDED, StoredTrial
@@ -16,9 +17,12 @@ from tal_study.studies.preview import Plan, describe_horizons, describe_tasks, o
 from tal_study.studies.search import Search
 from tal_study.tracking.optuna_export import export_optuna
 from tal_study.tracking.sync import tracking
+from tal_study.trials.device import cards_problem
 from tal_study.trials.planner import Planner, Trial
+from tal_study.trials.plugin_bundle import Bundle
 from tal_study.trials.plugins import BASES
 from tal_study.trials.schema import Overrides
+from tal_study.trials.source import installation
 from tal_study.tuning import ray_connection
 from tal_study.tuning.progress import showing_progress
 from tal_study.tuning.queue import TrialQueue
@@ -27,6 +31,7 @@ from tal_study.util.errors import InputError
 from tal_study.util.wording import counted
 
 if TYPE_CHECKING:
+    from tal_study.tuning.desk import Desk
     from tal_study.tuning.worker import Setup
 
 
@@ -48,8 +53,10 @@ class Driver:
             nearest = next(path for path in (self.folder.path, *self.folder.path.parents) if path.exists())
             if not os.access(nearest, os.W_OK):
                 raise InputError(f"cannot write to {self.folder.path}")
-            if self.address:
-                self._prepare_nodes(stack, nearest / f".tal-study-check-{uuid4().hex[:8]}")
+            if self.on_cluster:
+                self._open_desk(stack)
+            elif self.allotment.device == "cuda" and (problem := cards_problem()):
+                raise InputError(f"device: {problem}")
             return self._plan()
 
     @contextmanager
@@ -66,7 +73,7 @@ class Driver:
                 tracker = held.enter_context(tracking(self.folder, options.tracking_uri, options.experiment, echo))
                 if self.queue.waiting:
                     workers.enter_context(tracker.following(lambda: [*self.queue.active, *self.queue.settled]))
-                    self._train(workers, show_progress)
+                    self._train(workers, echo, show_progress)
             trials = self.folder.trials(self.queue.stored)
             export_optuna(self.folder, trials)
             yield trials
@@ -82,40 +89,60 @@ class Driver:
         self.folder.update(search=self.schedule.key, objective=options.objective, reference=options.reference)
         self.folder.drop_others(keep=self.schedule.trials)
 
-    def _train(self, stack: ExitStack, show_progress: bool) -> None:
-        if not self.address:
+    def _train(self, stack: ExitStack, echo: Callable[[str], None], show_progress: bool) -> None:
+        if not self.on_cluster:
             stack.enter_context(ray_connection.connected(None))
-        # Ray's switches had to be set before this imports it.
+        # Ray's switches had to be set before these import it.
+        from tal_study.tuning.dispatch import Dispatcher
         from tal_study.tuning.tuner import run_queue
 
-        setup = self._prepare_nodes(stack, self.folder.path / ".tune")
+        desk, setup = self._open_desk(stack)
         if show_progress:
             stack.enter_context(showing_progress(self.queue, self.slots))
-        run_queue(self.queue, self.allotment, setup)
+        run_queue(Dispatcher(self.queue, desk, self._entries, echo), setup)
 
-    def _prepare_nodes(self, stack: ExitStack, scratch: Path) -> "Setup":
-        from tal_study.tuning.nodes import check_nodes, worker_setup
+    def _open_desk(self, stack: ExitStack) -> tuple["Desk", "Setup"]:
+        """Start serving the workers, and check that the nodes can run the study."""
+        from tal_study.tuning.desk import Desk
+        from tal_study.tuning.node_check import check_nodes
+        from tal_study.tuning.relay import serving
+        from tal_study.tuning.worker import Setup
 
-        setup = stack.enter_context(worker_setup(self.folder.path, scratch, self.study.schema, self.allotment))
-        if self.address:
-            check_nodes(setup, self.allotment, self._samples())
-        return setup
+        desk = stack.enter_context(closing(Desk(self.folder)))
+        bundle, self._plugins = None, []
+        if packed := Bundle.pack(self.study.schema, self.planner.named_files):
+            bundle, self._plugins = packed[0], [packed[1]]
+        cache = str(cache_home()) if os.environ.get("TAL_STUDY_CACHE") else None
+        setup = Setup(stack.enter_context(serving(desk)), self.allotment, installation(), cache, bundle)
+        if self.on_cluster or self.allotment.device == "cuda":
+            check_nodes(setup, self._samples(), desk.offer(self._plugins))
+        return desk, setup
+
+    def _entries(self, trial: Trial) -> list[Entry]:
+        return [*self.planner.entries(trial), *self._plugins]
 
     def _find_resources(self, stack: ExitStack) -> None:
-        if self.address:
+        self.on_cluster = bool(self.address) or ray_connection.is_connected()
+        if self.on_cluster:
             stack.enter_context(ray_connection.connected(self.address))
-        nodes = ray_connection.nodes() if self.address else [this_machine()]
+        nodes = ray_connection.nodes() if self.on_cluster else [this_machine()]
         with blaming(self.study.source):
-            self.allotment = allot(self.study, nodes)
+            self.allotment = allot(self.study, nodes, may_grow=self.on_cluster)
         self.slots = self.allotment.slots(nodes)
         self.schedule.start(self.slots)
         self.schedule.advance(self.queue.stored)
 
+    def _resource_notes(self) -> list[str]:
+        if not self.slots:
+            return ["No node can take a trial yet, so the study waits for the cluster to grow. Ctrl-C stops it."]
+        if self.on_cluster and not self.allotment.gpus and self.study.fixed.get("device", "auto") == "auto":
+            return ["No GPU is allotted, so trials run on CPUs. To have an autoscaler add GPUs, set device=cuda."]
+        return []
+
     def _samples(self) -> list[Trial]:
-        """One trial for each data set and each combination of components."""
+        """One trial for each combination of components."""
         trials = [*self.schedule.trials.values(), *self.schedule.probes]
-        keys = (*BASES, "image_size", "crop_ratio")
-        return list({(t.plan.fingerprint, *(t.settings[key] for key in keys)): t for t in trials}.values())
+        return list({tuple(trial.settings[kind] for kind in BASES): trial for trial in trials}.values())
 
     def _plan(self) -> Plan:
         trials = list(self.schedule.trials.values())
@@ -133,5 +160,9 @@ class Driver:
             resources=resources,
             horizons=describe_horizons(trials),
             oscillating=oscillating_cells(self.planner, new),
-            notes=[*self.planner.notes(), *dict.fromkeys(doubt for trial in trials for doubt in trial.plan.doubts())],
+            notes=[
+                *self._resource_notes(),
+                *self.planner.notes(),
+                *dict.fromkeys(doubt for trial in trials for doubt in trial.plan.doubts()),
+            ],
         )

@@ -1,7 +1,5 @@
 """Which trial runs next, and what is known of each planned one."""
 
-import errno
-import os
 from collections import deque
 from itertools import islice
 
@@ -9,7 +7,7 @@ from tal_study.storage.folder import StudyFolder
 from tal_study.storage.stored_trial import ENDED, StoredTrial
 from tal_study.studies.schedule import Schedule
 from tal_study.trials.planner import Trial
-from tal_study.trials.runner import record_failure
+from tal_study.trials.recorder import record_failure
 
 
 class TrialQueue:
@@ -43,17 +41,15 @@ class TrialQueue:
         self.active.add(trial.id)
         return trial
 
-    def settle(self, trial_id: str, worker_error: str | None = None) -> None:
-        if worker_error:
-            record_failure(self.folder, trial_id, worker_error)
+    def put_back(self, trial: Trial) -> None:
+        self._stored.pop(trial.id, None)
+        self.active.remove(trial.id)
+        self.waiting.appendleft(trial)
+
+    def settle(self, trial_id: str, error: str | None = None) -> None:
+        if error:
+            record_failure(self.folder.trial(trial_id), error)
         self._stored[trial_id] = self.folder.trial(trial_id)
         self.active.remove(trial_id)
         self.settled.append(trial_id)
-        # Every later trial would train for a while and then fail in the same way.
-        if (code := self.stored(trial_id).result.get("errno")) in (errno.ENOSPC, errno.EDQUOT):
-            raise OSError(code, os.strerror(code), str(self.folder.path))
         self.refill()
-
-    @property
-    def exhausted(self) -> bool:
-        return not self.waiting and not (self.active and self.schedule.to_come)

@@ -3,14 +3,15 @@
 import gc
 import logging
 import os
+import secrets
 import signal
 import socket
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
-from unittest.mock import patch
 
 import psutil
 
@@ -31,18 +32,29 @@ _SWITCHES = {
 }
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 _LONGEST_TEMP_DIR = 28  # Ray's socket paths must fit in 107 bytes, or 103 on macOS
-_OBJECT_STORE_BYTES = 80 * 2**20  # trials exchange nothing through it
+_OBJECT_STORE_BYTES = 200 * 2**20  # only pieces of checkpoints pass through it
+_NO_CLIENT = "Ray Client (ray://) cannot run a study. Run on a node of the cluster, as `ray job submit` does."
 _CONNECT_TIMEOUT_S = 5
+
+
+def is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
 @contextmanager
 def connected(address: str | None) -> Iterator[None]:
+    """A connection that the caller has made already is used, and left open."""
     with ExitStack() as stack:
-        stack.enter_context(_environment(_SWITCHES if address else _SWITCHES | _LOOPBACK_ONLY))
+        stack.enter_context(_environment(_SWITCHES if address or is_connected() else _SWITCHES | _private_switches()))
         import ray
 
         if ray.is_initialized():
-            raise InputError("Ray is already running in this process. Call ray.shutdown(), and pass its address.")
+            if ray.util.client.ray.is_connected():
+                raise InputError(_NO_CLIENT)
+            if address not in (None, "auto", current := ray.get_runtime_context().gcs_address):
+                raise InputError(f"--address: this process is connected to the Ray at {current}, not to {address}")
+            yield
+            return
         options = stack.enter_context(_joined_cluster(address) if address else _private_cluster())
         try:
             with _keeping_sigterm():
@@ -52,6 +64,23 @@ def connected(address: str | None) -> Iterator[None]:
                 raise
             raise InputError(f"--address: cannot join {address}: {error}") from None
         yield
+
+
+def _private_switches() -> dict[str, str]:
+    """Ray keeps its token in the home folder, so where that cannot be written it gets one for this run."""
+    has_token = "RAY_AUTH_TOKEN" in os.environ or os.access(os.path.expanduser("~"), os.W_OK)  # noqa: PTH111
+    return _LOOPBACK_ONLY | ({} if has_token else {"RAY_AUTH_TOKEN": secrets.token_hex(32)})
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    """Raises if Ray has renamed it."""
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
 
 
 @contextmanager
@@ -75,16 +104,20 @@ def nodes() -> list[Node]:
 
 
 def without_api_server() -> AbstractContextManager[object]:
-    """It would query cloud metadata addresses, and Ray has no switch for it. Raises if Ray has renamed it."""
-    return patch("ray._private.node.Node.start_api_server", lambda *_, **__: None)
+    """It would query cloud metadata addresses, and Ray has no switch for it."""
+    from ray._private import node
+
+    return _replaced(node.Node, "start_api_server", lambda *_, **__: None)
 
 
 @contextmanager
 def _joined_cluster(address: str) -> Iterator[dict[str, Any]]:
+    if "://" in (os.environ.get("RAY_ADDRESS", "") if address == "auto" else address):
+        raise InputError(f"--address: {_NO_CLIENT}")
     if address != "auto":
         host, _, port = address.rpartition(":")
-        if "://" in host or not host or not port.isdecimal():
-            raise InputError(f"--address: expected auto or the head's HOST:PORT, not {address}. Run on a cluster node.")
+        if not host or not port.isdecimal():
+            raise InputError(f"--address: expected auto or the head's HOST:PORT, not {address}")
         try:  # Ray itself would retry for minutes
             socket.create_connection((host.strip("[]"), int(port)), _CONNECT_TIMEOUT_S).close()
         except (OSError, OverflowError) as error:
@@ -105,7 +138,7 @@ def _private_cluster() -> Iterator[dict[str, Any]]:
         tempfile.TemporaryDirectory(prefix="tal", dir=parent, ignore_cleanup_errors=True) as temp_dir,
         without_api_server(),
         # The variable is read at import, which the caller may have done already.
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        _replaced(ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):
         try:
             yield {

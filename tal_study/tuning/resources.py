@@ -1,6 +1,7 @@
 """What each trial is given, and how many fit at once."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from tal_study.studies.definition import Study
 from tal_study.util.errors import InputError
@@ -44,7 +45,7 @@ def this_machine() -> Node:
     return Node("this machine", available_cpus(), torch.cuda.device_count())
 
 
-def allot(study: Study, nodes: list[Node]) -> Allotment:
+def allot(study: Study, nodes: list[Node], may_grow: bool = False) -> Allotment:
     device, gpus, cpus = study.fixed.get("device", "auto"), study.options.gpus, study.options.cpus
     if ":" in device:
         raise InputError("device: Ray picks each trial's GPU. Use cuda, and limit the cards with CUDA_VISIBLE_DEVICES")
@@ -57,7 +58,9 @@ def allot(study: Study, nodes: list[Node]) -> Allotment:
         spare = (int(node.cpus * gpus / node.gpus) for node in with_gpus)
         cpus = max(1, min([_CPUS_BESIDE_A_GPU, *spare])) if gpus else 1
     allotment = Allotment(cpus, gpus, "cuda" if gpus and device != "cpu" else "cpu")
-    if not any(node.cpus >= cpus and node.gpus >= gpus for node in nodes):
+    # An autoscaler may have scaled the kind of node that is asked for down to none.
+    is_scaled_to_zero = may_grow and not (with_gpus if gpus else any(node.cpus for node in nodes))
+    if not is_scaled_to_zero and not any(node.cpus >= cpus and node.gpus >= gpus for node in nodes):
         largest = max(nodes, key=lambda node: (node.gpus, node.cpus) if gpus else node.cpus)
         key = "resources.gpus" if largest.gpus < gpus else "resources.cpus"
         raise InputError(
@@ -66,4 +69,12 @@ def allot(study: Study, nodes: list[Node]) -> Allotment:
         )
     if gpus > 1 or 0 < gpus < 0.01:
         raise InputError(f"resources.gpus: a trial uses one GPU or a share of one, from 0.01 to 1, not {gpus:g}")
+    return _spread(allotment, with_gpus) if gpus else allotment
+
+
+def _spread(allotment: Allotment, nodes: list[Node]) -> Allotment:
+    """Ray fills one card before the next. Where CPUs run out first, a larger share keeps every card busy."""
+    per_card = max((math.ceil(allotment.slots_on(node) / node.gpus) for node in nodes), default=0)
+    if per_card and per_card < int(1 / allotment.gpus + 1e-9) and any(node.gpus > 1 for node in nodes):
+        return replace(allotment, gpus=math.floor(1e4 / per_card) / 1e4)  # Ray counts in ten-thousandths
     return allotment

@@ -32,6 +32,8 @@ def keep_freed_memory() -> None:
 
 def reset_peak_memory() -> None:
     """Start the peak afresh, so that a reused worker reports this trial's. Linux only."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)  # what the last trial freed, and glibc kept
     with suppress(OSError):
         Path("/proc/self/clear_refs").write_text("5")
 

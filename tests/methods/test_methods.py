@@ -10,8 +10,8 @@ from tal_study.methods.foster import class_weights
 from tal_study.methods.method import Phase
 from tal_study.networks.heads import align_weights, linear
 from tal_study.settings.config import RunConfig
+from tal_study.training.events import TaskResult
 from tal_study.training.frozen_outputs import FrozenOutputs
-from tal_study.training.incremental import TaskResult
 from tal_study.training.loop import learning_rate
 from tal_study.training.step import Step
 from tal_study.trials.planner import make_method

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import optuna
 import pytest
+import torch
 from support import images
 from support.training import TINY_IMAGES
 
@@ -14,7 +15,7 @@ import tal_study
 from benchmarks.synthetic import fabricate
 from tal_study.storage.folder import StudyFolder
 from tal_study.tracking.optuna_export import export_optuna
-from tal_study.trials.runner import TrialRunner
+from tal_study.trials.train import train_into
 from tal_study.tuning.driver import Driver
 
 SEARCH = {"protocol": "digits", "method": ["icarl", "der"], "search.candidates": 30, "search.in_flight": 3}
@@ -115,7 +116,7 @@ def test_scrambling_the_test_labels_changes_no_proposal_and_no_winner(tmp_path):
         driver.record_plan()
         while driver.queue.waiting:
             trial = driver.queue.take()
-            TrialRunner(trial, driver.study.schema, driver.folder, None).run("cpu")
+            train_into(driver.folder, trial, driver.study.schema, torch.device("cpu"))
             driver.queue.settle(trial.id)
         record = driver.folder.current_search()
         tested = driver.folder.trial(record.winners[0].trials[0]).metrics

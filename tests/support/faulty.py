@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +21,7 @@ class Fault(Criterion):
         kind: str = "none"
         task: int = 2
         trigger: str = ""
+        cards: tuple[str, ...] = ()
 
     def begin_task(self, task):
         is_triggered = not self.options.trigger or Path(self.options.trigger).exists()
@@ -33,6 +35,10 @@ class Fault(Criterion):
                 if '"log"' in log.with_name("trial.json").read_text():
                     log.unlink()
                     log.symlink_to("gone/log.txt")
+        if self.kind == "card" and os.environ["CUDA_VISIBLE_DEVICES"] in self.options.cards:
+            raise torch.AcceleratorError("CUDA error: uncorrectable ECC error encountered")
+        if self.kind == "exit":
+            sys.exit()
         if self.kind == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         while self.kind == "wait" and Path(self.options.trigger).exists():

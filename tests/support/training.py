@@ -2,7 +2,8 @@ from pathlib import Path
 
 import torch
 
-from tal_study.training.incremental import IncrementalRun, TaskResult
+from tal_study.training.events import TaskResult
+from tal_study.training.incremental import IncrementalRun
 from tal_study.trials.planner import Planner, make_method
 from tal_study.trials.schema import Schema
 

@@ -6,7 +6,7 @@ from support.training import SHORT, make_run
 
 from tal_study.storage.metrics import summarise
 from tal_study.training.evaluate import rows_and_labels
-from tal_study.training.incremental import TaskResult
+from tal_study.training.events import TaskResult
 
 
 def records(run):

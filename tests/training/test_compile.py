@@ -11,7 +11,7 @@ import tal_study as package
 from benchmarks import gpu
 from tal_study.networks import execution
 from tal_study.training import accelerate
-from tal_study.training.incremental import TaskResult
+from tal_study.training.events import TaskResult
 
 SETTINGS = SHORT | {"data.classes": 4, "tasks": 2, "epochs": 1}
 

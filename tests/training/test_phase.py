@@ -8,7 +8,7 @@ from support.training import SHORT, make_run
 from torch import nn
 
 from tal_study import Phase
-from tal_study.training.loop import Epoch
+from tal_study.training.events import Epoch
 from tal_study.training.optimisers import OPTIMISERS
 
 
