@@ -55,7 +55,7 @@ def build(listing: Listing, folder: Path, side: int, own_photos: bool) -> None:
 
 def _blank_notes(file: PixelFile, labels: np.ndarray, originals: np.ndarray, classes: list[str]) -> list[str]:
     """Images that lose their content come out alike, so only copies need be looked at."""
-    repeated = np.flatnonzero(np.bincount(originals) > 1)
+    repeated = np.flatnonzero(np.bincount(originals) > 1).tolist()
     blank = np.isin(originals, [index for index in repeated if not np.ptp(file.read(index), axis=0).any()])
     if not blank.any():
         return []

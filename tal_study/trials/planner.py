@@ -111,6 +111,8 @@ class Planner:
         )
         settings |= _settled(plugins["loss"], settings, task_steps)
         code = {kind: version for kind, plugin in plugins.items() if (version := self._version(plugin, settings))}
+        if stream.fingerprint != dataset.fingerprint:  # or a report would pool it with a stored split that leaked
+            code["validation"] = stream.fingerprint
         loss_keys = [key for key in plugins["loss"].fields if key in settings]
         recipe, cell = recipe_and_cell(settings, self.schema.fields, loss_keys, stream.fingerprint, code)
         options = plugins["method"].fields | plugins["backbone"].fields

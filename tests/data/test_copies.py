@@ -56,7 +56,8 @@ def test_only_a_split_that_copies_moved_gets_another_fingerprint():
     assert planned(SEARCH)[1].fingerprint == load("photos").fingerprint
     for path in sorted(Path("photos/train/a").iterdir()):
         shutil.copy(path, path.with_name(f"again {path.name}"))
-    assert planned(SEARCH)[1].fingerprint != load("photos").fingerprint
+    trial, stream, _ = planned(SEARCH)
+    assert trial.plan.code["validation"] == stream.fingerprint != load("photos").fingerprint
     assert planned(SEARCH | {"split": "test"})[1].fingerprint == load("photos").fingerprint
 
 

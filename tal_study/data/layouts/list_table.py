@@ -50,7 +50,7 @@ def _records(lines: Lines) -> Records:
 
 def _header_index(lines: Lines) -> int | None:
     """The last line before the first image that names a column. What stands above it is a title."""
-    found = []
+    found: list[int] = []
     for index, line in islice(
         ((i, line) for i, line in enumerate(lines) if not is_comment(line[1])), _MOST_TITLE_LINES
     ):
