@@ -15,10 +15,12 @@ from tal_study.settings.config import RunConfig
 from tal_study.training.accelerate import AcceleratedStep, Acceleration
 from tal_study.training.augment import Pipeline
 from tal_study.training.events import Epoch
+from tal_study.training.python_state import GENERATORS, PythonState, undeclared_plugins
 from tal_study.training.state import module_state, random_state, restore_module, restore_random
 from tal_study.training.step import Step
 from tal_study.util.errors import Diverged
 from tal_study.util.files import digest
+from tal_study.util.wording import joined
 
 
 def derive_seed(*parts: object) -> int:
@@ -60,6 +62,7 @@ class PhaseRun:
         self.device = step.images.device
         self.generator = torch.Generator().manual_seed(derive_seed(step.config.seed, task.index, step.phase.name))
         self.finished_epochs = 0
+        self._at_start = PythonState(step) if undeclared_plugins(step.method) else None
 
     def __iter__(self) -> Iterator[Epoch]:
         task, step, generator = self.task, self.step, self.generator
@@ -83,9 +86,14 @@ class PhaseRun:
         step.release()
 
     def state_dict(self) -> dict[str, Any]:
+        modules, unsaved = module_state(self.step.method), None
+        if self._at_start:
+            saved = {joined("method", path, name, by=".") for path, own in modules.items() for name in own}
+            unsaved = self._at_start.first_change(PythonState(self.step), apart_from={*saved, *GENERATORS})
         return {
             "finished_epochs": self.finished_epochs,
-            "method": module_state(self.step.method),
+            "method": modules,
+            "unsaved": unsaved,  # a plug-in's list, closure or global, without which the phase cannot go on
             "optimiser": [tensor.to("cpu", copy=True) for tensor in self.step.optimiser.state()],
             "batches": self.generator.get_state(),
             "random": random_state(self.device),

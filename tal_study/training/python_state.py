@@ -4,7 +4,7 @@ import pickle
 import random
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from tal_study.networks.component import Component
 from tal_study.training.step import Step
 
+GENERATORS = ("the state of `random`", "the state of `numpy.random`", "torch's CPU generator")
 _LIBRARIES = sys.stdlib_module_names - {"__main__"} | {"torch", "torchvision", "timm", "numpy"}
 _MODULE_INTERNALS = vars(nn.Module()).keys() - {"_modules", "_parameters", "_buffers", "_forward_hooks", "training"}
 
@@ -34,11 +35,9 @@ class PythonState:
     def __init__(self, step: Step) -> None:
         self._in_place = {id(tensor) for tensor in (*step.method.parameters(), *step.method.buffers())}
         self._seen: dict[int, object] = {}  # holding them keeps their ids from being used again
-        self.values: dict[str, object] = {
-            "the state of `random`": random.getstate(),
-            "the state of `numpy.random`": pickle.dumps(np.random.get_state()),
-            "torch's CPU generator": None if step.images.is_cpu else torch.get_rng_state().tolist(),
-        }
+        on_host = None if step.images.is_cpu else torch.get_rng_state().tolist()
+        states = (random.getstate(), pickle.dumps(np.random.get_state()), on_host)
+        self.values: dict[str, object] = dict(zip(GENERATORS, states, strict=True))
         pending: deque[tuple[str, Any]] = deque([("method", step.method), ("loss", step.phase.loss)])
         while pending:
             path, value = pending.popleft()
@@ -49,8 +48,8 @@ class PythonState:
                 self._seen[id(value)] = value
                 pending += ((f"{path}.{name}", part) for name, part in parts)
 
-    def first_change(self, later: "PythonState") -> str | None:
-        paths = self.values | later.values
+    def first_change(self, later: "PythonState", apart_from: Container[str] = ()) -> str | None:
+        paths = (path for path in self.values | later.values if path not in apart_from)
         return next((path for path in paths if self.values.get(path, self) != later.values.get(path, later)), None)
 
     def _fingerprint(self, value: Any) -> object:

@@ -67,7 +67,7 @@ class TrialStream:
                 yield event
                 if time.monotonic() - saved_at < 60 * trial.config.checkpoint_minutes:
                     continue
-                yield _saved(PROGRESS, run.progress())
+                yield _progress(run.progress())
             else:
                 yield from self._commit(run, event)
             saved_at = time.monotonic()
@@ -108,6 +108,12 @@ class TrialStream:
         if isinstance(error, CaptureBroke):
             return Ended("failed", details, trace, "graph")
         return Ended("failed", details, trace, "card" if is_card_fault(error) else "trial")
+
+
+def _progress(state: dict[str, Any]) -> Saved | Note:
+    if unsaved := next((phase["unsaved"] for phase in state["phases"] if phase["unsaved"]), None):
+        return Note(f"no checkpoint inside this task, since {unsaved} changes in it and is not kept in a buffer")
+    return _saved(PROGRESS, state)
 
 
 def _saved(name: str, state: dict[str, Any]) -> Saved:

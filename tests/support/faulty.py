@@ -11,6 +11,7 @@ import torch
 from torch.nn import functional as F
 
 from tal_study import Criterion
+from tal_study.util.errors import CaptureBroke
 
 
 class Fault(Criterion):
@@ -37,6 +38,9 @@ class Fault(Criterion):
                     log.symlink_to("gone/log.txt")
         if self.kind == "card" and os.environ["CUDA_VISIBLE_DEVICES"] in self.options.cards:
             raise torch.AcceleratorError("CUDA error: uncorrectable ECC error encountered")
+        if self.kind == "graph":
+            Path(self.options.trigger).unlink()
+            raise CaptureBroke("the capture failed")
         if self.kind == "exit":
             sys.exit()
         if self.kind == "kill":

@@ -29,6 +29,14 @@ class Noisy(Criterion):
         self.running = 0.9 * self.running + 0.1 * logits.detach().std()
         scale = 1 + 1 / self.steps + self.running + random.random() + numpy.random.rand() + torch.rand(())
         return torch.nn.functional.cross_entropy(logits / scale, labels)
+
+class Listing(Criterion):
+    def begin_task(self, task):
+        self.losses = []
+
+    def forward(self, logits, labels):
+        self.losses.append(0.0)
+        return torch.nn.functional.cross_entropy(logits, labels) * (1 + 1 / len(self.losses))
 """
 
 
@@ -66,7 +74,7 @@ def outcome(trial):
     )
 
 
-@pytest.mark.parametrize("augment", ["flip", "crop,brightness"])
+@pytest.mark.parametrize("augment", ["flip", pytest.param("crop,brightness", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("method", BUILT_IN["method"])
 def test_every_method_goes_on_from_inside_each_phase(method, augment):
     settings = SETTINGS | {"method": method, "augment": augment}
@@ -88,10 +96,12 @@ def test_every_method_goes_on_from_inside_each_phase(method, augment):
     assert outcome(train(settings, "broken", quiet=True)) == outcome(unbroken)
 
 
-def test_a_plug_ins_counters_and_random_numbers_go_on_too():
+@pytest.mark.parametrize(("loss", "is_saved"), [("Noisy", True), ("Listing", False)])
+def test_a_plug_ins_python_state_is_saved_or_else_its_task_starts_again(loss, is_saved):
     Path("forgetful.py").write_text(FORGETFUL)
-    settings = SETTINGS | {"loss": "forgetful:Noisy"}
+    settings = SETTINGS | {"loss": f"forgetful:{loss}"}
     kill_after(settings, "broken", 2, "train", 2)
+    assert any(Path("broken").glob("trials/*/progress.pt")) == is_saved
     assert outcome(train(settings, "broken", quiet=True)) == outcome(train(settings, "unbroken", quiet=True))
 
 

@@ -20,7 +20,7 @@ from support.commands import (
 )
 from support.training import FAULTY, SHORT, TINY_IMAGES, planned
 
-from tal_study import InputError, status, train
+from tal_study import InputError, plan, status, train
 from tal_study.cli import main
 
 
@@ -108,6 +108,27 @@ def test_after_a_death_in_task_3_the_same_command_ends_as_an_unbroken_run_does(f
     assert accuracies("broken") == accuracies("unbroken")
     assert [epoch["losses"] for epoch in resumed.epochs] == [epoch["losses"] for epoch in unbroken.epochs]
     assert times_trained(resumed) == [1, 1, 1]
+
+
+def test_after_a_broken_capture_a_fresh_process_goes_on(faulty):
+    trial = train(faulty | {"fault.kind": "graph"}, "out", quiet=True)
+    assert (trial.status, times_trained(trial)) == ("done", [1, 1, 1])
+    assert len({attempt["pid"] for attempt in trial.attempts}) == 2
+
+
+def test_a_card_on_which_no_kernel_runs_is_refused_with_the_remedies(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)  # as NVML says, whatever the driver
+    with pytest.raises(InputError, match=r"a small convolution fails on cuda.*device=cpu"):
+        train(SHORT | {"device": "cuda"}, "out")
+    with pytest.raises(InputError, match=r"a small convolution fails on cuda:0.*device=cpu"):
+        plan("quickstart", {"device": "auto"})
+
+
+def test_a_trials_peak_memory_leaves_out_what_an_earlier_one_freed():
+    first = train(SHORT, "a", quiet=True).result["peak_host_mb"]
+    blocks = [torch.ones(2**20) for _ in range(100)]  # 400 MiB, which the allocator keeps
+    del blocks
+    assert train(SHORT, "b", quiet=True).result["peak_host_mb"] < first + 100
 
 
 def test_a_worker_that_outlived_its_driver_is_waited_for(faulty):

@@ -17,6 +17,7 @@ GPU_CLUSTER = [Node("head", 4, 0), *[Node("worker", 64, 8)] * 8]
         (["resources.gpus=0.25"], GPU_CLUSTER, (2, 0.25, "cuda", 256)),
         (["resources.gpus=0.4"], [Node("box", 16, 2)], (2, 0.4, "cuda", 4)),
         (["resources.gpus=0.1"], [Node("box", 4, 1)], (1, 0.1, "cuda", 4)),
+        (["resources.gpus=0.25"], [Node("slurm", 8, 4)], (1, 0.5, "cuda", 8)),  # or two cards would idle
         (["device=cpu"], [Node("box", 4, 1)], (1, 0, "cpu", 4)),
     ],
 )
@@ -28,6 +29,13 @@ def test_allotments(overrides, nodes, expected):
 def test_a_request_must_fit_one_node_and_not_their_sum():
     with pytest.raises(InputError, match="more than any node has"):
         allot(load_study("lambda_r", ["resources.cpus=100"]), GPU_CLUSTER)
+
+
+def test_only_a_cluster_without_any_gpu_is_waited_for():
+    study = load_study("lambda_r", ["device=cuda"])
+    assert allot(study, [Node("head", 4, 0)], may_grow=True).gpus == 1
+    with pytest.raises(InputError, match="more than any node has"):
+        allot(study, [Node("laptop", 4, 0)])
 
 
 def test_a_slurm_allocation_is_respected(monkeypatch):

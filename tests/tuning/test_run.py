@@ -89,6 +89,22 @@ def test_an_error_that_a_worker_cannot_record_is_named(tmp_path):
     assert "its worker raised FileNotFoundError" in tal_study("run", write_study(**fault), "--out", "out", status=1)
 
 
+@pytest.mark.slow
+def test_a_broken_capture_and_each_plug_in_trial_get_a_fresh_worker(tmp_path):
+    (tmp_path / "trigger").touch()
+    fault = {"loss": "faulty:Fault", "fault.kind": "graph", "fault.trigger": str(tmp_path / "trigger")}
+    assert "2 done" in tal_study("run", write_study(**fault, seeds=[0, 1]), "resources.cpus=2", "--out", "out")
+    assert len({attempt["pid"] for trial in trials_in("out") for attempt in trial.attempts}) == 3
+
+
+@pytest.mark.slow
+def test_a_read_only_home_needs_no_token_file(tmp_path):
+    command = shlex.join([*COMMAND, "run", str(write_study())])
+    script = with_private_tmpfs("home", "1m,ro", f"HOME=$PWD/home TAL_STUDY_CACHE=$PWD/cache {command}")
+    done = subprocess.run(script, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_reader_that_leaves_early_gets_no_traceback():
     with started([*COMMAND, "status", Path(__file__).parents[1] / "format_1"], stderr=subprocess.PIPE) as status:
         status.stdout.close()

@@ -5,12 +5,16 @@ import random
 import shlex
 import subprocess
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
+from support import clusters
 from support.commands import (
     COMMAND,
     accuracies,
+    alive,
     descendants,
     kill,
     mlflow_runs,
@@ -26,41 +30,76 @@ from support.commands import (
 from tal_study.storage.folder import StudyFolder
 
 KILLS = int(os.environ.get("TAL_STUDY_KILLS", "2"))
+CANDIDATES = 11 + 2 * KILLS  # past the sampler's random start
 GRID = {"seeds": [0, 1], "search": {"space": {"tal.r": [1 + n / 4 for n in range(2 + KILLS)]}}}
 RANGES = {"tal.lambda": {"low": 0.9, "high": 0.999}, "tal.r": {"low": 0.5, "high": 3}}
-TPE = {"search": {"kind": "tpe", "candidates": 10 + KILLS, "confirm_seeds": 2, "in_flight": 2, "space": RANGES}}
+TPE = {"search": {"kind": "tpe", "candidates": CANDIDATES, "confirm_seeds": 2, "in_flight": 2, "space": RANGES}}
 
 
 def finished_tasks(folder):
     return {(trial.id, task["task"]): task["time"] for trial in trials_in(folder) for task in trial.tasks}
 
 
+@contextmanager
+def private_ray():
+    yield []
+
+
+@contextmanager
+def cluster_without_our_files():
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        clusters.head() as (address, _),
+        clusters.worker(address, cpus=2, hiding=Path.cwd()),
+    ):
+        for name, value in clusters.OFFLINE.items():
+            patch.setenv(name, value)
+        yield ["--address", address]
+
+
+def kill_a_busy_worker():
+    def busy():
+        return [trial.attempts[-1]["pid"] for trial in trials_in("broken") if trial.running and trial.attempts]
+
+    ours = {process.pid: process for process in psutil.Process().children(recursive=True)}
+    victims = alive([ours[pid] for pid in busy() if pid in ours])[:1]
+    kill(victims)
+    return victims
+
+
 @pytest.mark.parametrize(
-    ("entries", "extension"),
-    [(GRID, "seeds=[0,1,2]"), pytest.param(TPE, f"search.candidates={13 + KILLS}", marks=pytest.mark.slow)],
-    ids=["grid", "tpe"],
+    ("entries", "extension", "ray"),
+    [
+        (TPE, f"search.candidates={CANDIDATES + 1}", private_ray),
+        pytest.param(TPE, f"search.candidates={CANDIDATES + 1}", cluster_without_our_files, marks=pytest.mark.slow),
+        pytest.param(GRID, "seeds=[0,1,2]", private_ray, marks=pytest.mark.slow),
+    ],
+    ids=["search", "search-no-shared-disk", "grid"],
 )
-def test_killed_and_extended_it_ends_as_an_unbroken_study_does(entries, extension):
-    study, chance = write_study(controls=["ce"], **entries), random.Random(0)
+def test_killed_and_extended_it_ends_as_an_unbroken_study_does(entries, extension, ray):
+    """The kills take turns: a worker, and then the driver."""
+    study, chance = write_study(controls=["ce"], checkpoint_minutes=0, **entries), random.Random(0)
     finished, survivors = {}, []
     try:
-        for _ in range(KILLS):
-            with started([*COMMAND, "run", study, "--out", "broken"], stdout=subprocess.DEVNULL) as driver:
-                # Mostly while trials train, and sometimes while the stores are being created.
-                if chance.random() < 0.8:
-                    wait_until(lambda: len(finished_tasks("broken")) > len(finished))  # noqa: B023
+        with ray() as address:
+            for _ in range(KILLS // 2):
+                with started(
+                    [*COMMAND, "run", study, "--out", "broken", *address], stdout=subprocess.DEVNULL
+                ) as driver:
+                    wait_until(lambda: len(finished_tasks("broken")) > len(finished), 300)  # noqa: B023
+                    wait_until(kill_a_busy_worker)
                     time.sleep(chance.uniform(0, 0.8))
-                else:
-                    time.sleep(chance.uniform(1, 8))
-                assert driver.poll() is None
-                survivors += descendants(driver)
-                os.killpg(driver.pid, 9)
-            finished = finished_tasks("broken") | finished
-        tal_study("run", study, extension, "--out", "broken")
+                    assert driver.poll() is None
+                    survivors += descendants(driver)
+                    os.killpg(driver.pid, 9)
+                finished = finished_tasks("broken") | finished
+            tal_study("run", study, extension, "--out", "broken", *address)
     finally:
         kill(survivors)
     tal_study("run", study, extension, "--out", "unbroken")
 
+    losses = [[[e["losses"] for e in trial.epochs] for trial in trials_in(out)] for out in ("broken", "unbroken")]
+    assert losses[0] == losses[1]
     assert accuracies("broken") == accuracies("unbroken")
     assert finished and finished.items() <= finished_tasks("broken").items()
     assert all(max(times_trained(trial)) == 1 for trial in trials_in("broken"))
