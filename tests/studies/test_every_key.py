@@ -113,7 +113,7 @@ def test_every_key_of_a_trial_as_a_value_and_as_an_axis_down_to_the_report(tmp_p
         if isinstance(second, list):
             tal_study.report(folders[-1], sections=["ablation", "main"], quiet=True)
     page = tal_study.report(*folders, out="report", sections=["main", "trials"], quiet=True).read_text()
-    assert "[5,2,3]" in page and "L2" in page
+    assert "[5,2,3]" in page and "L2" in Path("report/lambda_r.csv").read_text()
     assert set(tal_study.load(*folders).trials["status"]) == {"done"}
 
 

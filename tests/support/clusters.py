@@ -1,10 +1,11 @@
-"""Real Ray nodes on loopback, started as the manual starts them."""
+"""Real Ray nodes on loopback."""
 
 import os
 import shlex
 import socket
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from support.commands import started, with_private_tmpfs
@@ -15,6 +16,7 @@ OFFLINE = {
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": "only-for-this-test",
+    "RAY_raylet_start_wait_time_s": "120",  # for a busy machine
 }
 _START = [sys.executable, "-um", "tal_study.ray_start", "--block", "--object-store-memory=90000000"]
 _ANY_PORTS = ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
@@ -44,7 +46,7 @@ def head(cpus=0):
 
 def worker(address, cpus, gpus=0, hiding=None):
     """With `hiding`, the node sees an empty folder there, and keeps its own cache in it."""
-    command = [*_START, *_ANY_PORTS, f"--address={address}", f"--num-cpus={cpus}", f"--num-gpus={gpus}"]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("ray_node.py")), address, str(cpus), str(gpus)]
     if hiding is None:
         return _node(command)
     return _node(with_private_tmpfs(hiding, "3g", f"exec {shlex.join(command)}"), TAL_STUDY_CACHE=f"{hiding}/cache")
