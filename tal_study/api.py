@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,7 +24,15 @@ Location = Path | str
 class Tables:
     results: pd.DataFrame  # a row per trial and task
     trials: pd.DataFrame  # a row per trial
-    cells: pd.DataFrame  # a row per cell and metric, with its gain over `ce`
+    cells: pd.DataFrame  # a row per cell and metric, with its gain over the reference
+    _stored: list[StoredTrial] = field(default_factory=list, repr=False)
+
+    @cached_property
+    def classes(self) -> pd.DataFrame:
+        """A row per finished trial, classifier and class, after the last task. Made on first use, as it is long."""
+        from tal_study.storage.tables import classes_table
+
+        return classes_table(self._stored).to_pandas()
 
 
 @dataclass(frozen=True)
@@ -90,6 +99,8 @@ def report(
     axes: tuple[str, str] | None = None,
     sections: tuple[str, ...] | None = None,
     umap: bool = False,
+    reference: str | None = None,
+    pool_orders: bool = False,
     quiet: bool = False,
 ) -> Path:
     """Rebuild the report from stored results and return its page. Several folders merge into one report."""
@@ -99,21 +110,23 @@ def report(
 
     folders = _open((folder, *more))
     trials = merged_trials(folders)
-    published = publish(folders, trials, ReportOptions(out, axes, sections, umap))
+    published = publish(folders, trials, ReportOptions(out, axes, sections, umap, reference, pool_orders))
     if not (more or out):
         write_tables(folders[0], trials)
     _printer(quiet)(f"{published.text}\n\nReport: {published.page}")
     return published.page
 
 
-def load(folder: Location, *more: Location) -> Tables:
+def load(folder: Location, *more: Location, reference: str | None = None, pool_orders: bool = False) -> Tables:
     """The tables of one or more study folders, read afresh from their trials."""
     from tal_study.reporting.results import Results
     from tal_study.storage.folder import merged_trials
     from tal_study.storage.tables import results_table, trials_table
 
-    trials = merged_trials(_open((folder, *more)))
-    return Tables(results_table(trials).to_pandas(), trials_table(trials).to_pandas(), Results(trials).frame())
+    folders = _open((folder, *more))
+    trials = merged_trials(folders)
+    cells = Results.of(folders, trials, reference, pool_orders).frame()
+    return Tables(results_table(trials).to_pandas(), trials_table(trials).to_pandas(), cells, trials)
 
 
 def ui(folder: Location, port: int = 0, browser: bool = True) -> None:

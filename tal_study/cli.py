@@ -34,7 +34,8 @@ def _status(args: argparse.Namespace) -> int:
 
 
 def _report(args: argparse.Namespace) -> int:
-    api.report(*args.folders, out=args.out, axes=args.axes, sections=args.sections, umap=args.umap)
+    options = ("out", "axes", "sections", "umap", "reference", "pool_orders")
+    api.report(*args.folders, **{name: getattr(args, name) for name in options})
     return COMPLETE
 
 
@@ -82,6 +83,10 @@ def _parser() -> argparse.ArgumentParser:
     report = command("report", _report, "rebuild the report from stored results; several folders merge")
     report.add_argument("folders", nargs="+", metavar="DIR")
     report.add_argument("--out", metavar="DIR", help="where to write it (default: report/ in the first folder)")
+    report.add_argument(
+        "--reference", metavar="NAME", help="the loss or method that gains are over (default: the study's)"
+    )
+    report.add_argument("--pool-orders", action="store_true", help="give one interval over all class orders")
     report.add_argument("--axes", nargs=2, metavar=("ROWS", "COLUMNS"), help="the two settings of the grids")
     report.add_argument("--sections", nargs="+", metavar="NAME", help="build only these sections")
     report.add_argument("--umap", action="store_true", help="project features with UMAP in place of PCA")

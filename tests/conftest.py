@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -43,3 +44,21 @@ def reference_material():
     if not os.environ.get("TAL_STUDY_REFERENCE"):
         pytest.skip("TAL_STUDY_REFERENCE does not name a folder of outside data")
     return Path(os.environ["TAL_STUDY_REFERENCE"])
+
+
+@pytest.fixture
+def page():
+    """A tab of headless Chromium that can reach only this machine."""
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not chromium:
+        pytest.skip("Chromium is not on PATH")
+    from playwright.sync_api import sync_playwright
+
+    quiet = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-sync"]
+    quiet += ["--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
+        page = browser.new_page(viewport={"width": 1500, "height": 900})
+        page.set_default_timeout(90_000)
+        yield page
+        browser.close()

@@ -8,18 +8,20 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from tal_study.reporting.labels import method_name, qualified
+from tal_study.reporting.labels import method_name, qualified, share
 from tal_study.reporting.stats import BySeed, Estimate, Seed, paired
 from tal_study.storage.stored_trial import StoredTrial
 from tal_study.storage.trial_plan import TrialPlan
 from tal_study.util.files import digest
+from tal_study.util.wording import joined
 
-CONTROLS = ("ce", "balanced")
 ADJUSTED = "adjusted"
 _NAMED_ELSEWHERE = ("method", "loss", "seed", "split")
 
 
 class Cell:
+    is_trained = True
+
     def __init__(self, recipe: Recipe, trials: list[StoredTrial]) -> None:
         self.recipe, self.trials = recipe, trials
         self.plan, self.settings = trials[0].plan, trials[0].settings
@@ -34,6 +36,13 @@ class Cell:
     @property
     def name(self) -> str:
         return " ".join([self.plan.loss_name, *(f"{key}={value}" for key, value in self.loss_version.items())])
+
+    @property
+    def setting(self) -> str:
+        """Its loss's options as a sentence has them, such as "λ=0.995 (horizon 4.3%), r=1"."""
+        horizon = f"(horizon {share(self.plan.horizon)})" if self.plan.horizon else ""
+        options = (self.plan.named_options | self.loss_version).items()
+        return ", ".join(joined(f"{key}={value}", horizon * (key == "λ")) for key, value in options)
 
     @property
     def classifiers(self) -> tuple[str, ...]:
@@ -79,6 +88,10 @@ class Cell:
         """The mean of the seeds that did not diverge flatters a cell."""
         return bool(self.done) and not self.counts["diverged"]
 
+    @property
+    def has_ended(self) -> bool:
+        return not (self.counts["pending"] or self.counts["failed"])
+
     @cached_property
     def q_below_zero(self) -> bool:
         return any(trial.result.get("q_below_zero") for trial in self.trials)
@@ -95,6 +108,7 @@ class AdjustedCell(Cell):
 
     name = "ce + logit adjustment"
     classifiers = ("head",)
+    is_trained = False
 
     def __init__(self, recipe: Recipe, trials: list[StoredTrial]) -> None:
         super().__init__(recipe, trials)
@@ -130,6 +144,16 @@ class Arm:
             self._best[classifier] = only or best_of(self.choices, f"{classifier}_a_mean")
         return self._best[classifier]
 
+    def shown(self, classifier: str) -> list[Cell]:
+        """Its rows in a table: the best cell, or where none can be, all of them, to show why."""
+        if classifier not in self.cells[0].classifiers:
+            return []
+        return [best] if (best := self.best(classifier)) else self.cells
+
+    @property
+    def a_means(self) -> list[str]:
+        return [metric for metric in self.recipe.a_means if metric.startswith(self.cells[0].classifiers)]
+
     @property
     def selection(self) -> str:
         """How its best cell came to be singled out; empty if there was no choice."""
@@ -155,6 +179,22 @@ class Recipe:
         seed = trial.settings["seed"]
         return (trial.settings["order_seed"], seed) if self.orders else seed
 
+    @property
+    def unit(self) -> str:
+        """What an interval's `n` counts."""
+        return "class order" if self.orders else "seed"
+
+    def featured(self, classifier: str | None = None) -> list[Cell]:
+        """The cell that stands for each loss, if it has a score. Figures choose by the headline's classifier."""
+        best = (arm.best(classifier) for arm in self.arms.values())
+        return [cell for cell in best if cell and cell.done and (not classifier or classifier in cell.classifiers)]
+
+    @cached_property
+    def only_confirms(self) -> bool:
+        """All its trials were trained to confirm a search's winners."""
+        seeds = {trial.settings["seed"] for cell in self.cells if cell.in_search for trial in cell.trials}
+        return all(trial.settings["seed"] in seeds for cell in self.cells for trial in cell.trials)
+
     @cached_property
     def settings(self) -> dict[str, Any]:
         return recipe_settings(self.plan) | ({"order_seed": self.orders} if self.orders else {})
@@ -166,14 +206,6 @@ class Recipe:
     @property
     def name(self) -> str:
         return qualified(f"{method_name(self.method)} on {self.protocol}", self.variant)
-
-    @cached_property
-    def controls(self) -> dict[str, Cell]:
-        return {cell.loss: cell for cell in self.cells if cell.loss in CONTROLS}
-
-    @cached_property
-    def contenders(self) -> list[Cell]:
-        return [cell for cell in self.cells if cell.loss not in CONTROLS]
 
     @cached_property
     def classifiers(self) -> tuple[str, ...]:
@@ -198,6 +230,14 @@ def recipe_settings(plan: TrialPlan) -> dict[str, Any]:
     code = {kind: hashed for kind, hashed in plan.code.items() if kind != "loss"}
     versions = {"data": plan.fingerprint[:6], "code": digest(code, 6)}
     return {key: value for key, value in plan.settings.items() if key not in own} | versions
+
+
+def on_shared_seeds(cells: Iterable[Cell]) -> dict[Cell, dict[Seed, StoredTrial]]:
+    """Each cell's trials on the seeds that all have finished, or all its trials where it has none of those."""
+    cells = list(cells)
+    seeds = [set(cell.done) for cell in cells if cell.can_win and cell.is_trained]
+    shared = set.intersection(*seeds) if seeds else set()
+    return {cell: {s: trial for s, trial in cell.done.items() if s in shared} or cell.done for cell in cells}
 
 
 def best_of(cells: Iterable[Cell], metric: str) -> Cell | None:

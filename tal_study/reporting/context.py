@@ -1,21 +1,21 @@
 """What every section of the report is given."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import cached_property
+from typing import Any, Self, TypeVar
 
-from tal_study.reporting.cells import Cell, Recipe
 from tal_study.reporting.figure import Plot
-from tal_study.reporting.grids import Panel
+from tal_study.reporting.grids import Axes, Panel, panels_of
+from tal_study.reporting.labels import loss_rank
 from tal_study.reporting.results import Results
+from tal_study.reporting.style import ink, series_style
 from tal_study.reporting.table import Table
 from tal_study.reporting.verdict import Verdict
 
 T = TypeVar("T")
 Block = Table | Plot | str
 MOST_PLOTTED = 6  # figures of one kind; the tables always hold everything
-_RECIPES_PER_SHEET = 5
 
 
 @dataclass(frozen=True)
@@ -25,21 +25,24 @@ class Context:
     panels: list[Panel]
     umap: bool
 
-    def pairs(self) -> list[tuple[Cell, Cell]]:
-        """For each recipe that has both: its `ce` control and the cell that stands for it."""
-        found = ((recipe.controls.get("ce"), self.results.chosen(recipe)) for recipe in self.results.compared)
-        return [(control, chosen) for control, chosen in found if control and control.done and chosen]
+    @classmethod
+    def of(cls, results: Results, axes: Axes | None = None, umap: bool = False) -> Self:
+        return cls(results, Verdict(results), panels_of(results, axes), umap)
 
-    def featured(self, recipe: Recipe) -> list[Cell]:
-        return [cell for cell in (*recipe.controls.values(), self.results.chosen(recipe)) if cell and cell.done]
+    @property
+    def reference(self) -> str:
+        return self.results.reference.label
 
-    def sheets(self, recipes: Sequence[Recipe]) -> list[list[Recipe]]:
-        """Recipes that can share a figure: a few of one protocol and split."""
-        groups = defaultdict(list)
-        for recipe in recipes:
-            groups[recipe.protocol, recipe.split].append(recipe)
-        size = _RECIPES_PER_SHEET
-        return [group[start : start + size] for group in groups.values() for start in range(0, len(group), size)]
+    @cached_property
+    def _coloured(self) -> list[str]:
+        losses = {loss for recipe in self.results.recipes for loss in recipe.arms}
+        return sorted(losses - {self.results.reference.name}, key=loss_rank)
+
+    def style_of(self, loss: str) -> dict[str, Any]:
+        """The same in every figure."""
+        if loss in self._coloured:
+            return series_style(self._coloured.index(loss))
+        return {"color": ink(), "linestyle": "--"}
 
 
 def numbered(name: str, items: Sequence[T], most: int | None = None) -> Iterator[tuple[str, T]]:

@@ -1,40 +1,25 @@
-"""One style for every figure: colour-blind-safe, and sized for a paper."""
+"""A figure, and the parts that figures share."""
 
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tal_study.reporting.stats import Estimate
+from tal_study.reporting.stats import Estimate, Seed
+from tal_study.reporting.style import FONT_SIZE, styled
+from tal_study.reporting.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-# Okabe and Ito's palette. Controls keep black and orange; markers repeat what colours say.
-COLOURS = ("#0072B2", "#009E73", "#CC79A7", "#D55E00", "#56B4E9")
-MARKERS = ("o", "s", "^", "D", "v", "P", "X")
-CONTROL_STYLES = {"ce": {"color": "#333333", "linestyle": "--"}, "balanced": {"color": "#E69F00", "linestyle": ":"}}
-_STYLE: dict[Any, Any] = {
-    "font.size": 8.5,
-    "axes.titlesize": 9,
-    "figure.titlesize": 10,
-    "legend.fontsize": 8,
-    "legend.frameon": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "lines.markersize": 4,
-    "lines.linewidth": 1.3,
-    "text.parse_math": False,  # a $ in a class name stays a $
-    "pdf.fonttype": 42,
-    "savefig.dpi": 150,
-}
-_CHARACTERS_PER_INCH = 13
+_CHARACTERS_PER_INCH = 12
+_MOST_IN_A_ROW = 3
 
 
 @dataclass(frozen=True)
@@ -43,40 +28,68 @@ class Plot:
     title: str
     caption: str
     draw: Callable[[Figure], None]
+    data: Table | None = None  # stored beside it as CSV
 
-    def save(self, folder: Path) -> None:
-        from matplotlib import style
+    def figure(self) -> Figure:
+        """Call it in the style."""
+        from matplotlib.backends.backend_agg import FigureCanvasAgg
         from matplotlib.figure import Figure
 
-        with style.context(["default", _STYLE]):
-            figure = Figure(layout="constrained")
-            self.draw(figure)
-            figure.suptitle(textwrap.fill(self.title, int(figure.get_figwidth() * _CHARACTERS_PER_INCH)))
+        figure = Figure(layout="constrained")
+        FigureCanvasAgg(figure)  # or each measurement of text makes a renderer of its own
+        self.draw(figure)
+        for axes in figure.axes:
+            if axes.get_ylabel().endswith("(%)") and axes.lines:
+                _stop_at_100(axes)
+        figure.suptitle(textwrap.fill(self.title, int(figure.get_figwidth() / _scale() * _CHARACTERS_PER_INCH)))
+        return figure
+
+    def save(self, folder: Path) -> None:
+        with styled():
+            figure = self.figure()
+            # Laying it out is half the cost, and `savefig` would draw everything once more for it, per format.
+            figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
+            figure.set_layout_engine(None)
             figure.savefig(folder / f"{self.name}.png")
-            figure.set_layout_engine("none")  # laying it out is half the cost, and is done
             figure.savefig(folder / f"{self.name}.pdf", metadata={"CreationDate": None})
 
 
-def subplots(figure: Figure, rows: int, columns: int, size: tuple[float, float] = (3.6, 2.7)) -> Any:
-    figure.set_size_inches(max(columns * size[0], 5), rows * size[1] + 0.6)
+def _scale() -> float:
+    """A style with larger text gets larger figures."""
+    import matplotlib as mpl
+
+    return max(1, mpl.rcParams["font.size"] / FONT_SIZE)
+
+
+def _stop_at_100(axes: Axes) -> None:
+    """An interval over few seeds can reach past what is possible."""
+    low, high = axes.get_ylim()
+    axes.set_ylim(max(low, 0), min(high, 100))
+    for line in axes.lines:
+        line.set(clip_on=False, in_layout=False)  # a marker at 100 stays whole
+
+
+def subplots(figure: Figure, rows: int, columns: int, size: tuple[float, float] = (3.4, 2.6)) -> Any:
+    figure.set_size_inches(max(columns * size[0], 5) * _scale(), (rows * size[1] + 0.4) * _scale())
     return figure.subplots(rows, columns, squeeze=False)
 
 
 def side_by_side(figure: Figure, subjects: int, views: int) -> Any:
-    """Axes as [subject][view]: a column per subject, or one row if there is only one."""
-    if subjects == 1:
-        return subplots(figure, 1, views)
-    return subplots(figure, views, subjects, (3.6 if subjects < 3 else 2.6, 2.5)).T
+    """Axes as [subject][view]: a column per subject, or rows of views if there is only one."""
+    if subjects > 1:
+        return subplots(figure, views, subjects, (3.4 if subjects < 3 else 2.5, 2.4)).T
+    rows = -(-views // _MOST_IN_A_ROW)
+    columns = -(-views // rows)
+    grid = subplots(figure, rows, columns, (3.4 if columns < 3 else 2.6, 2.6)).reshape(1, -1)
+    for spare in grid[0, views:]:
+        spare.remove()
+    return grid[:, :views]
 
 
-def series_style(index: int) -> dict[str, Any]:
-    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
-
-
-def line_with_band(axes: Axes, x: Sequence[float], by_seed: np.ndarray, label: str, **style: Any) -> None:
-    """The mean of (seeds, points) values, with its 95% interval."""
-    estimates = [Estimate.of(column.tolist()) for column in by_seed.T]
-    axes.plot(x, [estimate.mean for estimate in estimates], label=label, **style)
+def line_with_band(axes: Axes, x: Sequence[float], curves: Mapping[Seed, Any], **style: Any) -> None:
+    """The mean of the seeds' curves, with its 95% interval."""
+    estimates = [Estimate.over({seed: curve[i] for seed, curve in curves.items()}) for i in range(len(x))]
+    axes.plot(x, [estimate.mean for estimate in estimates], **style)
     low, high = [estimate.low for estimate in estimates], [estimate.high for estimate in estimates]
     axes.fill_between(x, low, high, color=style["color"], alpha=0.13, linewidth=0)
 
@@ -85,10 +98,26 @@ def whole_ticks(axes: Axes, last: int) -> None:
     axes.set_xticks(range(1, last + 1, -(-last // 10)))
 
 
-def shared_legend(figure: Figure, columns: int = 4) -> None:
+def label_on(image: Any, x: float, y: float, value: float, text: str) -> None:
+    """Text that can be read against the colour of `value`."""
+    is_dark = not np.isnan(value) and np.dot(image.to_rgba(value)[:3], (0.3, 0.59, 0.11)) < 0.5
+    colour = "white" if is_dark else "black"
+    image.axes.text(x, y, text, ha="center", va="center", size="small", color=colour, in_layout=False)
+
+
+def shared_legend(figure: Figure, columns: int | None = None) -> None:
+    """Below the axes, in as many columns as fit. The figure grows to hold it."""
     entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
-        entries |= dict(zip(labels, handles, strict=True))
+        entries |= {textwrap.fill(label, 60): handle for label, handle in zip(labels, handles, strict=True)}
+    entries = dict(sorted(entries.items(), key=lambda entry: type(entry[1]).__name__))  # keeps kinds of line together
+    width, height = figure.get_size_inches()
+    for count in [columns] if columns and entries else range(min(len(entries), 6), 0, -1):
+        figure.legends.clear()
+        legend = figure.legend(entries.values(), list(entries), loc="outside lower center", ncols=count)
+        needed = legend.get_window_extent().size / figure.dpi * (1.04, 1)  # text is wider at some resolutions
+        if needed[0] <= width:
+            break
     if entries:
-        figure.legend(entries.values(), list(entries), loc="outside lower center", ncols=columns)
+        figure.set_size_inches(max(width, needed[0]), height + needed[1])

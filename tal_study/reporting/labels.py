@@ -1,24 +1,26 @@
 """What things are called in the report."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tal_study.reporting.stats import Estimate
 from tal_study.settings.fields import text_of
 
 CLASSIFIER_NAMES = {"nme": "NME", "head": "Head"}  # the authors report NME, so it comes first
-_MEASURES = {"a_mean": "A_Mean", "a_last": "A_Last", "forgetting": "forgetting", "top5_mean": "top-5 mean"}
+MEASURES = {"a_mean": "A_Mean", "a_last": "A_Last"}
+_ALL_MEASURES = MEASURES | {"forgetting": "forgetting", "top5_mean": "top-5 mean"}
 _METHODS = {"icarl": "iCaRL", "foster": "FOSTER", "memo": "MEMO", "der": "DER", "tagfex": "TagFex"}
-_LOSSES = {"ce": "ce", "tal": "TAL", "adjusted": "logit adjustment"}
-_KEYS = {"tal.lambda": "λ", "tal.r": "r", "tal.update": "update"}
+_METHODS |= {"bic": "BiC", "wa": "WA", "eeil": "EEIL"}
+_LOSSES = {"ce": "ce", "tal": "TAL", "adjusted": "Logit adjustment"}
+_KEYS = {"tal.lambda": "λ", "tal.horizon": "horizon", "tal.r": "r", "tal.update": "update"}
 MISSING = "–"
 
 
 def metric_name(metric: str) -> str:
     classifier, _, measure = metric.removesuffix("_gain").partition("_")
-    name = f"{CLASSIFIER_NAMES[classifier]} {_MEASURES[measure]}"
-    return f"{name} gain over ce" if metric.endswith("_gain") else name
+    name = f"{CLASSIFIER_NAMES[classifier]} {_ALL_MEASURES[measure]}"
+    return f"{name} gain" if metric.endswith("_gain") else name
 
 
 def method_name(method: str) -> str:
@@ -34,7 +36,8 @@ def loss_name(loss: str) -> str:
 
 
 def loss_rank(loss: str) -> tuple[int, str]:
-    return list(_LOSSES).index(loss) if loss in _LOSSES else len(_LOSSES), loss
+    """Plug-ins come last."""
+    return list(_LOSSES).index(loss) if loss in _LOSSES else len(_LOSSES) + (":" in loss), loss
 
 
 def key_name(key: str) -> str:
@@ -53,6 +56,14 @@ def number(value: float, signed: bool = False) -> str:
     if math.isnan(value):
         return MISSING
     return f"{value:+z.2f}" if signed else f"{value:z.2f}"
+
+
+def share(value: float) -> str:
+    return f"{100 * value:,.0f}%" if value >= 0.0995 else f"{100 * value:.2g}%"
+
+
+def units(counted: Iterable[str]) -> str:
+    return f"Percent: mean ± standard deviation over {' or '.join(f'{unit}s' for unit in sorted(set(counted)))}."
 
 
 def spread(estimate: Estimate) -> str:

@@ -29,6 +29,7 @@ MAIN_TABLE_CAVEATS = (
 
 # A_Mean by (λ, r), as summaries of the paper give its ablation.
 ABLATION_PROTOCOL = "cifar100-10"
+ABLATION_AXES = ("tal.lambda", "tal.r")
 ABLATION = {
     (lam, r): a_mean
     for r, row in {0.5: (62.12, 61.27, 61.72), 1: (62.60, 63.36, 62.46), 2: (62.51, 60.24, 62.85)}.items()

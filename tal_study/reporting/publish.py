@@ -9,11 +9,10 @@ from tal_study import __version__
 from tal_study.reporting import page, terminal
 from tal_study.reporting.context import Context
 from tal_study.reporting.figure import Plot
-from tal_study.reporting.grids import panels_of
+from tal_study.reporting.latex import latex
 from tal_study.reporting.results import FRAME_COLUMNS, Results
-from tal_study.reporting.sections import ablation, findings, main_table, over_tasks, robustness, search, trials
+from tal_study.reporting.sections import ablation, classes, findings, main_table, over_tasks, robustness, search, trials
 from tal_study.reporting.table import Table, csv_text
-from tal_study.reporting.verdict import Verdict
 from tal_study.storage.folder import StudyFolder
 from tal_study.storage.stored_trial import StoredTrial
 from tal_study.storage.tables import write_tables
@@ -26,6 +25,7 @@ SECTIONS = {
     "main": ("Main table", main_table.blocks),
     "robustness": ("Robustness", robustness.blocks),
     "tasks": ("Over tasks", over_tasks.blocks),
+    "classes": ("Class by class", classes.blocks),
     "findings": ("The paper's findings", findings.blocks),
     "trials": ("Trials and recipes", trials.blocks),
 }
@@ -44,6 +44,8 @@ class ReportOptions:
     axes: tuple[str, str] | None = None
     sections: Sequence[str] | None = None
     umap: bool = False
+    reference: str | None = None
+    pool_orders: bool = False
 
 
 def publish_after_run(folder: StudyFolder, stored: list[StoredTrial], planned_recipes: Collection[str]) -> Published:
@@ -72,8 +74,8 @@ def publish(
 ) -> Published:
     if unknown := [name for name in options.sections or () if name not in SECTIONS]:
         raise InputError(f"--sections: {unknown[0]!r} is unknown. {suggest(unknown[0], SECTIONS)}")
-    results = Results.of(folders, stored)
-    context = Context(results, Verdict(results), panels_of(results, options.axes), options.umap)
+    results = Results.of(folders, stored, options.reference, options.pool_orders)
+    context = Context.of(results, options.axes, options.umap)
     chosen = [name for name in SECTIONS if not options.sections or name in options.sections]
     sections = [(name, SECTIONS[name][0], blocks) for name in chosen if (blocks := list(SECTIONS[name][1](context)))]
 
@@ -99,8 +101,10 @@ def _write_blocks(folder: Path, sections: list[page.Section]) -> None:
     for block in (block for _, _, blocks in sections for block in blocks):
         if isinstance(block, Plot):
             block.save(folder)
+            if block.data:
+                (folder / f"{block.name}.csv").write_text(block.data.csv(), encoding="utf-8")
         elif isinstance(block, Table):
-            for suffix, text in (("csv", block.csv()), ("md", block.markdown()), ("tex", block.latex())):
+            for suffix, text in (("csv", block.csv()), ("md", block.markdown()), ("tex", latex(block))):
                 (folder / f"{block.name}.{suffix}").write_text(text, encoding="utf-8")
 
 

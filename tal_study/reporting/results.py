@@ -24,7 +24,7 @@ FRAME_COLUMNS = (
     *("protocol", "method", "loss", "lambda", "r", "update", "metric"),
     *("n", "mean", "std", "gain", "gain_low", "gain_high"),
     *("gain_n", "split", "planned", "diverged", "failed", "q_below_zero", "variant", "recipe", "cell"),
-    *("reference", "reference_cell"),
+    *("reference", "reference_cell", "name", "horizon", "best"),
 )
 
 
@@ -77,47 +77,33 @@ class Results:
         """All recipes but those of a search's candidates, whose scores chose the winners, and of overtaken winners."""
         candidates = {candidate.cell for search in self.searches for candidate in search.candidates}
         searched = {self.cell_by_id[key].recipe for key in candidates & self.cell_by_id.keys()}
-        return [recipe for recipe in self.recipes if recipe not in searched and not _is_overtaken(recipe)]
-
-    @property
-    def confirmed(self) -> set[str]:
-        return {cell.id for cell in self.cells if cell.in_search == "winner"}
-
-    @property
-    def superseded(self) -> set[str]:
-        return {cell.id for cell in self.cells if cell.in_search == "set aside"}
-
-    def contenders(self, recipe: Recipe) -> list[Cell]:
-        return [cell for cell in recipe.contenders if cell.in_search != "set aside"]
-
-    def chosen(self, recipe: Recipe) -> Cell | None:
-        from tal_study.reporting.cells import best_of
-
-        cells = self.contenders(recipe)
-        return best_of([cell for cell in cells if cell.in_search] or cells, recipe.a_means[0])
-
-    def selection(self, cell: Cell) -> str:
-        return cell.recipe.arms[cell.loss].selection
+        overtaken = {r for r in self.recipes if r.only_confirms and not any(arm.winners for arm in r.arms.values())}
+        return [recipe for recipe in self.recipes if recipe not in searched and recipe not in overtaken]
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
         """A row of FRAME_COLUMNS per cell and metric."""
+        compared = set(self.compared)
         for recipe in self.recipes:
+            best = {key: recipe.featured(key) if recipe in compared else [] for key in recipe.classifiers}
+            metrics = [metric for metric in METRICS if metric.startswith(recipe.classifiers)]
             for cell in recipe.cells:
-                yield from self._rows(cell, [metric for metric in METRICS if metric.startswith(cell.classifiers)])
+                yield from self._rows(cell, metrics, best)
             if ADJUSTED in recipe.arms:
-                yield from self._rows(recipe.arms[ADJUSTED].cells[0], ["head_a_mean", "head_a_last"])
+                yield from self._rows(recipe.arms[ADJUSTED].cells[0], ["head_a_mean", "head_a_last"], best)
 
-    def _rows(self, cell: Cell, metrics: list[str]) -> Iterator[tuple[Any, ...]]:
+    def _rows(self, cell: Cell, metrics: list[str], best: dict[str, list[Cell]]) -> Iterator[tuple[Any, ...]]:
         recipe, keys = cell.recipe, cell.plan.tal_keys
         name = (recipe.protocol, recipe.method, cell.settings["loss"])
         options = [cell.settings[keys[key]] if keys else None for key in ("lambda", "r", "update")]
         variant = assignments(recipe.variant | {k: v for k, v in cell.options.items() if k not in keys.values()})
         counts = (len(cell.trials), cell.counts["diverged"], cell.counts["failed"])
         rest = (recipe.split, *counts, cell.q_below_zero, variant, recipe.id, cell.id, self.reference.name)
+        described = (cell.name, cell.plan.horizon)
         for metric in metrics:
             own, gain, reference = cell.estimate(metric), cell.gain(metric), cell.reference(metric)
             scores = (own.n, own.mean, own.std, gain.mean, gain.low, gain.high, gain.n)
-            yield *name, *options, cell.stored_as(metric), *scores, *rest, reference and reference.id
+            standing = (reference and reference.id, *described, cell in best[metric.partition("_")[0]])
+            yield *name, *options, cell.stored_as(metric), *scores, *rest, *standing
 
     def frame(self) -> pd.DataFrame:
         import pandas as pd
@@ -133,10 +119,3 @@ def _arms(recipe: Recipe) -> dict[str, Arm]:
         if cell.loss == "ce" and (adjusted := AdjustedCell.of(cell)):
             by_loss[ADJUSTED].append(adjusted)
     return {loss: Arm(by_loss[loss]) for loss in sorted(by_loss, key=loss_rank)}
-
-
-def _is_overtaken(recipe: Recipe) -> bool:
-    """It was trained only to confirm a winner that no longer stands."""
-    seeds = {trial.settings["seed"] for cell in recipe.cells if cell.in_search for trial in cell.trials}
-    has_more = (c.in_search == "winner" or any(t.settings["seed"] not in seeds for t in c.trials) for c in recipe.cells)
-    return not any(has_more)

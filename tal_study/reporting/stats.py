@@ -64,13 +64,14 @@ def paired(values: BySeed, baseline: BySeed) -> Estimate:
     return Estimate.over({seed: value - baseline[seed] for seed, value in values.items() if seed in baseline})
 
 
-def holm(p_values: Sequence[float]) -> list[bool]:
-    """Which hypotheses fall, with at most a 5% chance that any falls wrongly."""
-    rejected = [False] * len(p_values)
-    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        if p_values[index] > LEVEL / (len(p_values) - rank):
+def holm(p_values: Sequence[float], weights: Sequence[float] | None = None) -> list[bool]:
+    """Which hypotheses fall, with at most a 5% chance that any falls wrongly. Those standing share the 5% by weight."""
+    shares = weights or [1.0] * len(p_values)
+    rejected, standing = [False] * len(p_values), math.fsum(shares)
+    for index in sorted(range(len(p_values)), key=lambda index: p_values[index] / shares[index]):
+        if p_values[index] * standing > LEVEL * shares[index]:
             break
-        rejected[index] = True
+        rejected[index], standing = True, standing - shares[index]
     return rejected
 
 

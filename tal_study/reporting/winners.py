@@ -14,11 +14,11 @@ def standing_winners(search: SearchRecord, cells: Mapping[str, Cell]) -> dict[Ce
     current = {winner.cell: search.candidates[winner.candidate or 0] for winner in search.winners}
     earlier = defaultdict(list)
     for cell in (cells[key] for key in search.confirmed_cells if key in cells and key not in current):
-        if _has_ended(cell):
+        if cell.has_ended:
             earlier[_contest(cell)].append(cell)
     standing: dict[Cell, Candidate | None] = {}
     for cell in (cells[key] for key in current if key in cells):
-        if _has_ended(cell) or _contest(cell) not in earlier:
+        if cell.has_ended or _contest(cell) not in earlier:
             standing[cell] = current[cell.id]
     settled = set(map(_contest, standing))
     for rivals in (rivals for contest, rivals in earlier.items() if contest not in settled):
@@ -31,10 +31,6 @@ def standing_winners(search: SearchRecord, cells: Mapping[str, Cell]) -> dict[Ce
 
 def _contest(cell: Cell) -> tuple[str, str]:
     return cell.recipe.protocol, cell.recipe.method
-
-
-def _has_ended(cell: Cell) -> bool:
-    return not (cell.counts["pending"] or cell.counts["failed"])
 
 
 def _is_at(candidate: Candidate, cell: Cell) -> bool:

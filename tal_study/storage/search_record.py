@@ -41,6 +41,7 @@ class SearchRecord:
     winners: list[Candidate] = field(default_factory=list)
     confirmed_cells: list[str] = field(default_factory=list)  # the winners' cells, earlier ones included
     trials_to_come: int = 0
+    wanted: int | None = None  # how many candidates it is to have
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:

@@ -1,13 +1,15 @@
-"""`results.parquet` and `trials.parquet`."""
+"""`results.parquet`, `trials.parquet`, and the table of classes that `load` adds."""
 
 import json
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tal_study.storage.folder import StudyFolder
-from tal_study.storage.metrics import METRICS
+from tal_study.storage.metrics import CLASSIFIERS, METRICS
 from tal_study.storage.stored_trial import StoredTrial
 from tal_study.util.files import atomic_write
 
@@ -35,6 +37,14 @@ TRIALS_SCHEMA = pa.schema(
         **dict.fromkeys(("adjusted_a_mean", "adjusted_a_last"), _NUMBER),
     }
 )
+CLASSES_SCHEMA = pa.schema(
+    {
+        **_SHARED,
+        **{"class": _TEXT, "task": _WHOLE, "classifier": _TEXT},
+        **dict.fromkeys(("images", "correct", "predicted"), _WHOLE),
+        **{"recall": _NUMBER, "precision": _NUMBER, **_GROUPING},
+    }
+)
 
 
 def _shared(trial: StoredTrial) -> dict[str, Any]:
@@ -60,6 +70,28 @@ def trials_table(trials: list[StoredTrial]) -> pa.Table:
         _shared(trial) | trial.result | trial.metrics | {"settings": json.dumps(trial.settings)} for trial in trials
     ]
     return pa.Table.from_pylist(rows, TRIALS_SCHEMA)
+
+
+def class_rows(trial: StoredTrial, classifier: str) -> Iterator[dict[str, Any]]:
+    """How each class fares after the last task of a trial that is done. Precision is NaN if it is never predicted."""
+    counts = trial.tasks[-1]["per_class"]
+    arrivals = [task for task, size in enumerate(trial.plan.task_sizes, 1) for _ in range(size)]
+    columns = (counts["images"], counts[f"{classifier}_correct"], counts[f"{classifier}_predicted"])
+    for name, task, images, correct, predicted in zip(trial.plan.class_names, arrivals, *columns, strict=True):
+        yield {
+            **{"class": name, "task": task, "classifier": classifier, "images": images, "correct": correct},
+            **{"predicted": predicted, "recall": 100 * correct / images if images else math.nan},
+            "precision": 100 * correct / predicted if predicted else math.nan,
+        }
+
+
+def classes_table(trials: list[StoredTrial]) -> pa.Table:
+    batches = []
+    for trial in (trial for trial in trials if trial.status == "done"):
+        shared, own = _shared(trial), [name for name in CLASSIFIERS if f"{name}_a_mean" in trial.metrics]
+        rows = [shared | row for classifier in own for row in class_rows(trial, classifier)]
+        batches.append(pa.RecordBatch.from_pylist(rows, CLASSES_SCHEMA))
+    return pa.Table.from_batches(batches, CLASSES_SCHEMA)
 
 
 def write_tables(folder: StudyFolder, trials: list[StoredTrial]) -> None:

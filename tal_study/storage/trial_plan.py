@@ -60,12 +60,18 @@ class TrialPlan:
         return doubts
 
     @property
+    def named_options(self) -> dict[str, str]:
+        """Its loss's options without their prefix, less TAL's usual update rule and the horizon that gave λ."""
+        options = {key.partition(".")[2]: text_of(self.settings[key]) for key in self.loss_keys}
+        if not self.tal_keys:
+            return options
+        said = {key: text for key, text in options.items() if key != "horizon" and (key, text) != ("update", "paper")}
+        return {"λ": said.pop("lambda")} | said
+
+    @property
     def loss_name(self) -> str:
-        settings = self.settings
-        if settings["loss"] == "tal":
-            update = " released" if settings["tal.update"] == "released" else ""
-            return f"tal λ={text_of(settings['tal.lambda'])} r={text_of(settings['tal.r'])}{update}"
-        return " ".join([settings["loss"], *(f"{key}={text_of(settings[key])}" for key in self.loss_keys)])
+        words = [self.settings["loss"], *(f"{key}={text}" for key, text in self.named_options.items())]
+        return " ".join("released" if word == "update=released" else word for word in words)
 
     @property
     def tal_keys(self) -> dict[str, str]:

@@ -153,8 +153,8 @@ class Search(Schedule):
     def save(self) -> None:
         winners = self.winners or []
         confirmed = sorted({*(self._stored.confirmed_cells if self._stored else ()), *(w.cell for w in winners)})
-        history = (self.proposals, self.candidates, winners, confirmed)
-        record = SearchRecord(self.space, self.options.objective, self.in_flight, *history, self.to_come).to_json()
+        history = (self.proposals, self.candidates, winners, confirmed, self.to_come, self.wanted)
+        record = SearchRecord(self.space, self.options.objective, self.in_flight, *history).to_json()
         if record != self._saved:
             self.path.parent.mkdir(exist_ok=True)
             write_json(self.path, record)

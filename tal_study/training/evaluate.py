@@ -22,6 +22,12 @@ def rows_and_labels(rows_by_label: list[np.ndarray]) -> tuple[np.ndarray, Tensor
     return np.concatenate(rows_by_label), torch.from_numpy(labels)
 
 
+def sparse_confusion(labels: Tensor, predicted: Tensor, classes: int) -> dict[str, list[int]]:
+    """The pairs that occur, so that its size follows the number of images and not the square of the classes."""
+    pairs, counts = (labels * classes + predicted).unique(return_counts=True)
+    return {"true": (pairs // classes).tolist(), "predicted": (pairs % classes).tolist(), "count": counts.tolist()}
+
+
 @dataclass
 class Evaluator:
     """Streams images from the cache in batches. Call it in eval mode, without gradients."""
@@ -77,6 +83,7 @@ class Evaluator:
                 ranked[name].append(values.topk(min(5, task.total)).indices)
 
         accuracy, per_class = {}, {"images": labels.bincount(minlength=task.total).tolist()}
+        confusion = {}
         for name, batches in ranked.items():
             best = torch.cat(batches).cpu()
             hits = best == labels[:, None]
@@ -85,7 +92,9 @@ class Evaluator:
                 accuracy[f"{name}_top5"] = 100 * int(hits.sum()) / len(labels)
                 per_class[f"{name}_correct"] = labels[hits[:, 0]].bincount(minlength=task.total).tolist()
                 per_class[f"{name}_predicted"] = best[:, 0].bincount(minlength=task.total).tolist()
-        return {"accuracy": accuracy, "per_class": per_class}
+                confusion[name] = sparse_confusion(labels, best[:, 0], task.total)
+        is_last = task.index == len(self.stream.sizes) - 1
+        return {"accuracy": accuracy, "per_class": per_class} | ({"confusion": confusion} if is_last else {})
 
     def sample_features(self) -> dict[str, np.ndarray]:
         """A few scored images of classes spread from the oldest to the newest, for the report's projection."""

@@ -10,14 +10,17 @@ from scipy import stats
 
 import tal_study
 from benchmarks.synthetic import fabricate
+from tal_study.reporting.claims import claim_of
 from tal_study.reporting.grids import panels_of
 from tal_study.reporting.results import Results
 from tal_study.reporting.stats import Estimate, holm
 from tal_study.reporting.verdict import Verdict
 from tal_study.tuning.driver import Driver
 
+METHODS = {"method": ["der", "icarl"], "tal.lambda": 0.99}
 
-def simulate(plans, effect, random):
+
+def simulate(plans, effect, random, reference="ce"):
     """Results held in memory, in which seeds share luck and each trial adds noise of its own."""
     luck = random.normal(0, 2, 100)
     trials = []
@@ -25,15 +28,16 @@ def simulate(plans, effect, random):
         level = 50 + luck[plan.settings["seed"]] + effect(plan.settings)
         metrics = {metric: level + random.normal() for metric in ("nme_a_mean", "head_a_mean")}
         trials.append(SimpleNamespace(plan=plan, settings=plan.settings, status="done", metrics=metrics, result={}))
-    return Results(trials)
+    return Results(trials, reference=reference)
 
 
-def plans_of(seeds):
-    return [t.plan for t in Driver("quickstart", {"seeds": list(range(seeds))}, "out", None).schedule.trials.values()]
+def plans_of(seeds, **more):
+    overrides = {"seeds": list(range(seeds)), "tal.lambda": [0.99, 0.995, 0.999]} | more
+    return [trial.plan for trial in Driver("quickstart", overrides, "out", None).schedule.trials.values()]
 
 
-def findings(results):
-    return [finding for answer in Verdict(results).answers() for finding in answer.findings]
+def claim_about_tal(results):
+    return claim_of(results.recipes[0].arms["tal"], Verdict(results), results.reference)
 
 
 def test_gains_and_intervals_equal_an_independent_computation_from_the_parquet_file():
@@ -56,11 +60,12 @@ def test_gains_and_intervals_equal_an_independent_computation_from_the_parquet_f
     assert Path("out/trials.parquet").exists()
 
 
-@pytest.mark.parametrize("seeds", [2, 3, 5])
-def test_with_no_true_effect_at_most_5_percent_of_studies_claim_a_winner(seeds):
-    plans, random = plans_of(seeds), np.random.default_rng(seeds)
-    claims = [any("helped" in text for text in findings(simulate(plans, lambda _: 0, random))) for _ in range(1000)]
-    print(f"false claims with {seeds} seeds: {np.mean(claims):.1%}")
+@pytest.mark.parametrize(("seeds", "reference"), [(2, "ce"), (3, "ce"), (5, "ce"), (3, "tal"), (3, "der")])
+def test_with_no_true_effect_at_most_5_percent_of_studies_claim_any_difference(seeds, reference):
+    plans = plans_of(seeds, **{"ce": {}, "tal": {"controls": ["ce", "balanced"]}}.get(reference, METHODS))
+    random = np.random.default_rng(seeds)
+    claims = [bool(Verdict(simulate(plans, lambda _: 0, random, reference)).signs) for _ in range(1000)]
+    print(f"false claims with {seeds} seeds against {reference}: {np.mean(claims):.1%}")
     assert 0 < np.mean(claims) <= 0.06
 
 
@@ -69,9 +74,9 @@ def test_a_real_effect_is_found_and_located():
         return 12 * (settings.get("tal.r") == 2 and settings.get("tal.lambda") == 0.99)
 
     results = simulate(plans_of(6), effect, np.random.default_rng(0))
-    assert all(
-        "TAL helped" in text and "λ=0.99, r=2" in text and "selected on test" in text for text in findings(results)
-    )
+    claim = claim_about_tal(results)
+    assert claim.headline.startswith("TAL helped") and len(claim.findings) == 2
+    assert all("λ=0.99 (horizon 83%), r=2" in text and "selected on test" in text for text in claim.findings)
     best, tied = panels_of(results)[0].standing("nme_a_mean")
     assert (best.name, tied) == ("tal λ=0.99 r=2", set())
 
@@ -87,7 +92,7 @@ def test_the_truly_best_cell_is_seldom_ruled_out():
 
 def test_one_seed_gives_no_interval_and_no_winner():
     results = simulate(plans_of(1), lambda settings: 30 * (settings["loss"] == "tal"), np.random.default_rng(0))
-    assert all("no interval and no winner" in text for text in findings(results))
+    assert ["no interval and no winner" in text for text in claim_about_tal(results).findings] == [True, True]
     assert panels_of(results)[0].standing("nme_a_mean") == (None, set())
     assert results.frame()["gain_low"].isna().all()
 
@@ -103,3 +108,15 @@ def test_seeds_that_agree_exactly_prove_nothing():
 
 def test_holm_steps_down_and_stops():
     assert holm([0.04, 0.01, 0.016, 0.03]) == [False, True, True, False]
+
+
+def test_a_fallen_hypothesis_passes_its_weight_on():
+    assert holm([0.024, 0.02, 0.9], [2, 1, 1]) == [True, True, False]
+    assert holm([0.026, 0.02, 0.9], [2, 1, 1]) == [False, False, False]
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=8), st.sampled_from([0.25, 1, 8]))
+def test_equal_weights_give_plain_holm_which_rejects_all_that_bonferroni_does(p_values, weight):
+    rejected = holm(p_values, [weight] * len(p_values))
+    assert rejected == holm(p_values)
+    assert all(falls for falls, p in zip(rejected, p_values, strict=True) if p < 0.049 / len(p_values))

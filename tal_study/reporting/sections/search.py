@@ -1,134 +1,73 @@
-"""A TPE search: what it tried, what mattered, and what held up on fresh seeds."""
+"""A TPE search: how far it has got, what it tried, and what held up on fresh seeds."""
 
-import warnings
 from collections.abc import Iterator
-from functools import partial
-from typing import Any
-
-import numpy as np
 
 from tal_study.reporting.context import Block, Context, numbered
-from tal_study.reporting.figure import COLOURS, Plot, series_style, shared_legend, subplots
-from tal_study.reporting.labels import assignments, interval, key_name, metric_name, spread
-from tal_study.reporting.table import Signed, Table
-from tal_study.storage.metrics import lower_is_better
-from tal_study.storage.optuna_space import mirrored, new_optuna_study, optuna_trial, parameter_name
+from tal_study.reporting.labels import assignments, metric_name
+from tal_study.reporting.sections import search_plots
+from tal_study.reporting.table import Table
+from tal_study.reporting.values import bounds, mean_and_std, named, seed_count, signed
+from tal_study.reporting.winners import standing_winners
 from tal_study.storage.search_record import Candidate, SearchRecord
-
-_FEWEST_FOR_SHAPE = 4
-_MOST_SLICES = 4
+from tal_study.util.wording import counted, joined
 
 
 def blocks(context: Context) -> Iterator[Block]:
     for name, search in numbered("search", context.results.searches):
-        scored = [candidate for candidate in search.candidates if candidate.score is not None]
         objective = f"{metric_name(search.objective)}, validation split"
-        yield from confirmation(context, name, search)
-        if scored:
-            caption = "Each point is a mean over seeds. These scores chose the winners, and so flatter them."
-            yield Plot(f"{name}_history", f"Search history: {objective}", caption, partial(_draw_history, search))
-        if len(scored) >= _FEWEST_FOR_SHAPE and len({candidate.score for candidate in scored}) > 1:
-            yield from _shape(name, objective, search, scored)
-        rows = [[index, assignments(c.point), c.score, c.state] for index, c in enumerate(search.candidates, 1)]
-        yield Table(f"{name}_candidates", f"Candidates: {objective}", ["Candidate", "Settings", "Score", "State"], rows)
+        yield _progress(context, search)
+        yield from _confirmation(context, name, search)
+        yield from search_plots.plots(name, objective, search)
+        rows = [[assignments(c.point), i, c.score, _state(context, c)] for i, c in enumerate(search.candidates, 1)]
+        yield Table(f"{name}_candidates", f"Candidates: {objective}", ["Settings", "Candidate", "Score", "State"], rows)
 
 
-def _shape(name: str, objective: str, search: SearchRecord, scored: list[Candidate]) -> Iterator[Plot]:
-    """How the score depends on the settings."""
-    ranges = [key for key, axis in search.space.items() if "choices" not in axis]
-    if ranges:
-        caption = "Each point is a candidate, whatever its other settings."
-        draw = partial(_draw_slices, search, scored, ranges[:_MOST_SLICES])
-        yield Plot(f"{name}_slices", f"Score by setting: {objective}", caption, draw)
-    if len(ranges) > 1:
-        caption = "Scores interpolated between candidates, whatever their other settings."
-        draw = partial(_draw_contour, search, scored, ranges[:2])
-        yield Plot(f"{name}_contour", f"Search contour: {objective}", caption, draw)
-    if len(search.space) > 1:
-        caption = "Optuna's estimate of how much each setting matters. With few candidates it is rough."
-        draw = partial(_draw_importance, search, scored)
-        yield Plot(f"{name}_importance", f"Parameter importance: {objective}", caption, draw)
+def unfinished(context: Context) -> list[str]:
+    """A line on each search that has more to do."""
+    searches = context.results.searches
+    return [_progress(context, s) for s in searches if _is_searching(s) or _confirmed(context, s) < len(s.winners)]
 
 
-def confirmation(context: Context, name: str, search: SearchRecord) -> Iterator[Table]:
-    cells, rows = {cell.id: cell for cell in context.results.cells}, []
-    for winner in (winner for winner in search.winners if winner.cell in cells):
-        cell, score = cells[winner.cell], search.candidates[winner.candidate or 0].score
-        for metric in cell.recipe.a_means:
-            own, gain = spread(cell.estimate(metric)), cell.gain(metric)
-            subject = [cell.recipe.name, cell.name, score, metric_name(metric), cell.shortfall or len(cell.done)]
-            rows.append([*subject, own, Signed(gain.mean), interval(gain)])
-    columns = ["Baseline", "Winner", "Search score", "Metric", "n", "Test", "Gain over ce", "95% interval"]
-    note = f"The search score is {metric_name(search.objective)} on validation. The rest is from unused seeds."
-    if rows:
-        yield Table(f"{name}_confirmed", "Winners, retrained on all training images", columns, rows, note)
+def _is_searching(search: SearchRecord) -> bool:
+    return bool(search.trials_to_come) or not all(candidate.has_ended for candidate in search.candidates)
 
 
-def _plot_scores(axes: Any, x: np.ndarray, candidates: list[Candidate]) -> None:
-    scores = np.array([candidate.score for candidate in candidates], float)
-    baselines = np.array([candidate.baseline for candidate in candidates])
-    for index, baseline in enumerate(np.unique(baselines)):
-        own = baselines == baseline
-        axes.plot(x[own], scores[own], linestyle="none", label=baseline, **series_style(index))
+def _confirmed(context: Context, search: SearchRecord) -> int:
+    cells = (context.results.cell_by_id.get(winner.cell) for winner in search.winners)
+    return sum(cell is not None and cell.has_ended for cell in cells)
 
 
-def _draw_history(search: SearchRecord, figure: Any) -> None:
-    axes = subplots(figure, 1, 1, (6.5, 2.8))[0, 0]
-    candidates = search.candidates
-    numbers = np.arange(len(candidates)) + 1
-    scores = np.array([candidate.score for candidate in candidates], float)
-    _plot_scores(axes, numbers, candidates)
-    running_best = (np.fmin if lower_is_better(search.objective) else np.fmax).accumulate(scores)
-    axes.step(numbers, running_best, where="post", color="#333333", linewidth=0.9, label="best so far")
-    diverged = [number for number, c in zip(numbers, candidates, strict=True) if c.state == "diverged"]
-    if diverged:
-        axes.plot(diverged, [0.02] * len(diverged), "kx", transform=axes.get_xaxis_transform(), label="diverged")
-    axes.locator_params(axis="x", integer=True)
-    axes.set(xlabel="candidate", ylabel=metric_name(search.objective))
-    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-
-
-def _draw_slices(search: SearchRecord, scored: list[Candidate], keys: list[str], figure: Any) -> None:
-    for axes, key in zip(subplots(figure, 1, len(keys))[0], keys, strict=True):
-        _plot_scores(axes, _place(axes.xaxis, key, search.space[key], scored), scored)
-        axes.set(ylabel=metric_name(search.objective))
-    shared_legend(figure, 3)
-
-
-def _draw_contour(search: SearchRecord, scored: list[Candidate], keys: list[str], figure: Any) -> None:
-    axes = subplots(figure, 1, 1, (5.2, 3.4))[0, 0]
-    x, y = (
-        _place(axis, key, search.space[key], scored) for axis, key in zip((axes.xaxis, axes.yaxis), keys, strict=True)
+def _progress(context: Context, search: SearchRecord) -> str:
+    ended = sum(candidate.has_ended for candidate in search.candidates)
+    # A record from before 0.3.0 does not say how many were asked for.
+    total = counted(search.wanted or len(search.candidates), "candidate")
+    total = f"the {total} proposed so far" if _is_searching(search) and not search.wanted else total
+    confirming = f"{_confirmed(context, search)} of {counted(len(search.winners), 'winner')}"
+    standing = standing_winners(search, context.results.cell_by_id)
+    has_earlier = bool({cell.id for cell in standing} - {winner.cell for winner in search.winners})
+    return joined(
+        f"The search has finished {ended:,} of {total}",
+        f"and has retested {confirming} on fresh seeds." if search.winners else "and has yet to pick its winners.",
+        "Winners that it confirmed before it was extended stand until their successors are retested." * has_earlier,
     )
-    scores = np.array([candidate.score for candidate in scored])
-    scale = {"cmap": "cividis", "vmin": scores.min(), "vmax": scores.max()}
-    if np.linalg.matrix_rank(np.stack([x - x[0], y - y[0]])) == 2:  # points on one line enclose no area
-        axes.tricontourf(x, y, scores, levels=12, **scale)
-    points = axes.scatter(x, y, c=scores, s=22, edgecolors="white", linewidths=0.6, clip_on=False, **scale)
-    axes.set(xlim=(0, 1), ylim=(0, 1))
-    figure.colorbar(points, label=metric_name(search.objective))
 
 
-def _place(axis: Any, key: str, span: dict[str, Any], scored: list[Candidate]) -> np.ndarray:
-    """Positions from 0 to 1 on the scale that was searched, which also labels the axis."""
-    forward, back = (np.asarray, np.asarray) if span["scale"] == "linear" else (np.log, np.exp)
-    low, high = (forward(mirrored(span, span[end])) for end in ("low", "high"))
-    ticks = np.linspace(0, 1, 5)
-    axis.set_ticks(ticks, [f"{mirrored(span, float(f'{v:.2g}')):.10g}" for v in back(low + ticks * (high - low))])
-    axis.set_label_text(key_name(key))
-    return (forward([mirrored(span, candidate.point[key]) for candidate in scored]) - low) / (high - low)
+def _state(context: Context, candidate: Candidate) -> str:
+    cell = context.results.cell_by_id.get(candidate.cell)
+    return joined(candidate.state, cell.shortfall if cell and not candidate.has_ended else "", by=": ")
 
 
-def _draw_importance(search: SearchRecord, scored: list[Candidate], figure: Any) -> None:
-    from optuna.importance import get_param_importances
-
-    space, study = search.space, new_optuna_study(search.objective)
-    study.add_trials(optuna_trial(space, candidate.point, "COMPLETE", candidate.score) for candidate in scored)
-    with warnings.catch_warnings(action="ignore"):
-        importances = get_param_importances(study)
-    names = {parameter_name(key, axis): key_name(key) for key, axis in space.items()}
-    axes = subplots(figure, 1, 1, (5, 0.8 + 0.3 * len(space)))[0, 0]
-    bars = axes.barh([names[name] for name in importances], list(importances.values()), color=COLOURS[0])
-    axes.bar_label(bars, fmt="%.2f", padding=3)
-    axes.invert_yaxis()
-    axes.set(xlabel="importance", xlim=(0, 1.1))
+def _confirmation(context: Context, name: str, search: SearchRecord) -> Iterator[Table]:
+    rows = []
+    for cell, candidate in standing_winners(search, context.results.cell_by_id).items():
+        for metric in cell.recipe.a_means:
+            gain = cell.gain(metric)
+            scores = [mean_and_std(cell.estimate(metric)), signed(gain.mean), bounds(gain), seed_count(cell, metric)]
+            rows.append([cell.recipe.name, metric_name(metric), named(cell), *scores, candidate and candidate.score])
+    columns = ["Baseline", "Metric", "Winner", "Test", "Gain", "95% interval", "n", "Search score"]
+    note = (
+        f"Each was selected on validation by its search score, {metric_name(search.objective)}. The rest is from "
+        f"unused seeds, and gains are over {context.reference}."
+    )
+    if rows:
+        yield Table(f"{name}_confirmed", "Winners, retrained on all training images", columns, rows, note, grouping=2)

@@ -5,13 +5,23 @@ from collections.abc import Iterator
 
 from tal_study.reporting.context import Block, Context
 from tal_study.reporting.labels import assignments
+from tal_study.reporting.recipes import but_for_order
 from tal_study.reporting.table import Table
 
 
 def tally(context: Context) -> str:
     counts = Counter(trial.status for trial in context.results.trials)
     others = [f"{counts[state]:,} {state}" for state in ("diverged", "failed", "pending") if counts[state]]
-    return ", ".join([f"{counts['done']:,} of {counts.total():,} trials are done", *others]) + "."
+    to_come = sum(search.trials_to_come for search in context.results.searches)
+    others += [f"about {to_come:,} not yet planned by the search"] if to_come else []
+    total = f"about {counts.total() + to_come:,}" if to_come else f"{counts.total():,}"
+    return ", ".join([f"{counts['done']:,} of {total} trials are done", *others]) + "."
+
+
+def pooling_hint(context: Context) -> Iterator[str]:
+    recipes = context.results.compared
+    if len({but_for_order(recipe.plan) for recipe in recipes}) < len(recipes):
+        yield "Each class order is judged apart. For one interval over them all, report with --pool-orders."
 
 
 def blocks(context: Context) -> Iterator[Block]:
