@@ -17,6 +17,7 @@ def private_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "TAL_STUDY_CACHE", "XDG_CACHE_HOME"):
             patch.delenv(name, raising=False)
+        patch.delenv("MLFLOW_EXPERIMENT_NAME", raising=False)
         patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
         # Results repeat bit for bit on the CPU at one thread count. The GPU has checks of its own.
         patch.setenv("OMP_NUM_THREADS", "1")

@@ -1,1 +1,1 @@
-"""The MLflow and Optuna stores, both derived from the study folder."""
+"""The MLflow and Optuna stores, both filled from the study folder."""

@@ -15,10 +15,12 @@ def sqlite_uri(path: Path) -> str:
 
 
 @contextmanager
-def drafting(target: Path) -> Iterator[str]:
+def drafting(target: Path, start_from: Path | None = None) -> Iterator[str]:
     """The URI of a new database on local disk, which becomes `target` once it is whole."""
     with TemporaryDirectory() as scratch:
         draft = Path(scratch, target.name)
+        if start_from:
+            shutil.copyfile(start_from, draft)
         yield sqlite_uri(draft)
         with draft.open("rb") as source, atomic_write(target) as copy:
             shutil.copyfileobj(source, copy)

@@ -13,7 +13,10 @@ import yaml
 
 from support.training import FAULTY, SHORT
 from tal_study.storage.folder import StudyFolder
-from tal_study.tracking.connection import connect
+from tal_study.tracking.connection import Server, client_for
+from tal_study.tracking.embedded_store import EmbeddedStore
+from tal_study.tracking.server_store import ServerStore
+from tal_study.tracking.sqlite import sqlite_uri
 
 REPOSITORY = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "tal_study"]
@@ -84,10 +87,12 @@ def times_trained(trial):
     return [log.count(f" task {task['task']}/") for task in trial.tasks]
 
 
-def mlflow_runs(folder, uri=None):
-    client, experiment, _ = connect(StudyFolder.open(folder), uri, None)
-    runs = client.search_runs([experiment.experiment_id])
-    return client, [run for run in runs if run.info.run_name != "summary"]
+def mlflow_runs(folder, uri=None, kind="trial"):
+    """MLflow's own client, and the runs of one kind that it finds."""
+    folder = StudyFolder.open(folder)
+    store = ServerStore(folder, Server(uri, None)) if uri else EmbeddedStore(folder, pytest.fail)
+    client = client_for(uri or sqlite_uri(store.database))
+    return client, client.search_runs([store.experiment_id], f"tags.kind = '{kind}'")
 
 
 def with_private_tmpfs(folder, size, script):
