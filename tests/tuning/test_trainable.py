@@ -21,7 +21,7 @@ def tune():
 
 def test_the_manuals_example_stops_trials_and_picks_one_that_finished(tune):
     (example,) = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/tune.md").read_text(), re.DOTALL)
-    shorter = example.replace('"digits"', '"digits", "epochs": 1').replace("samples=20", "samples=8")
+    shorter = example.replace('"digits"', '"digits", "epochs": 4').replace("samples=20", "samples=8")
     exec(shorter, names := {})
     results, best = names["results"], names["best"]
     assert not results.errors
