@@ -1,7 +1,7 @@
 # The paper's λ × r table, on CIFAR-100 in ten tasks.
 # The paper does not name the table's baseline or update rule: iCaRL and `paper` are our reading.
+# The method is left to the protocol: iCaRL, or replay on frozen features.
 protocol: cifar100-10
-method: icarl
 tal: {update: paper}
 seeds: [0, 1, 2]
 controls: [ce, balanced]

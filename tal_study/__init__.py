@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.3.0"
 
 if TYPE_CHECKING:
-    from tal_study.api import catalog, load, plan, report, run, status, train, ui
+    from tal_study.api import catalog, load, load_model, plan, report, run, status, train, ui
     from tal_study.data.stream import Task
     from tal_study.losses.criterion import Criterion
     from tal_study.losses.distillation import distillation
@@ -35,6 +35,7 @@ __all__ = [
     "distillation",
     "grow_head",
     "load",
+    "load_model",
     "plan",
     "report",
     "run",

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
+    from tal_study.prediction.model import Model
     from tal_study.storage.folder import StudyFolder
     from tal_study.storage.status import Status
     from tal_study.storage.stored_trial import StoredTrial
@@ -127,6 +128,20 @@ def load(folder: Location, *more: Location, reference: str | None = None, pool_o
     trials = merged_trials(folders)
     cells = Results.of(folders, trials, reference, pool_orders).frame()
     return Tables(results_table(trials).to_pandas(), trials_table(trials).to_pandas(), cells, trials)
+
+
+def load_model(
+    trial: Location, classifier: str = "head", data_root: Location | None = None, code: Location | None = None
+) -> Model:
+    """The model in a trial's folder, in eval mode on the CPU. It has `classes`, `preprocess` and `predict`.
+
+    `classifier` is `head` or `nme`. `code` is the folder of a plug-in that is not in the current one. Only NME on a
+    trial that release 0.2 stored may need `data_root`.
+    """
+    from tal_study.prediction import loading
+
+    root, folder = (None if place is None else Path(place).expanduser() for place in (data_root, code))
+    return loading.load_model(Path(trial).expanduser(), classifier, root, folder)
 
 
 def ui(folder: Location, port: int = 0, browser: bool = True) -> None:

@@ -1,14 +1,19 @@
 """The `tal-study` command."""
 
 import argparse
+import csv
 import gc
+import io
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
 from tal_study import __version__, api
 from tal_study.util.errors import InputError
+from tal_study.util.wording import as_text
 
 COMPLETE, INCOMPLETE, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -25,6 +30,29 @@ def _train(args: argparse.Namespace) -> int:
     outcome = trial.result.get("error") or ", ".join(f"{name} {value:.2f}" for name, value in trial.metrics.items())
     print(f"{trial.status}: {outcome}\nStored in {trial.path}")
     return COMPLETE if trial.status in ("done", "diverged") else INCOMPLETE
+
+
+def _predict(args: argparse.Namespace) -> int:
+    from tal_study.prediction.labelling import image_files, labelled
+    from tal_study.trials.device import choose_device
+
+    paths, unreadable = image_files(args.images), 0
+    warnings.showwarning = lambda message, *_, **__: print(f"tal-study: {message}", file=sys.stderr)
+    warnings.filterwarnings("ignore", module="PIL")
+    model = api.load_model(args.trial, args.classifier, args.data_root, args.code).to(choose_device(args.device))
+
+    def complain(problem: str) -> None:
+        nonlocal unreadable
+        unreadable += 1
+        print(f"tal-study: {problem}", file=sys.stderr)
+
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a path must come out as the bytes that it is
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape", line_buffering=True)
+    table = csv.writer(sys.stdout, lineterminator="\n")
+    table.writerow(["path", "label"])
+    for path, label in labelled(model, paths, complain):
+        table.writerow([path if as_text(str(path)) == str(path) else f"./{path}", as_text(label)])
+    return INCOMPLETE if unreadable else COMPLETE
 
 
 def _status(args: argparse.Namespace) -> int:
@@ -77,6 +105,14 @@ def _parser() -> argparse.ArgumentParser:
     train = command("train", _train, "train one trial in this process, with no Ray, Optuna or MLflow")
     train.add_argument("settings", nargs="*", default=[], metavar="KEY=VALUE", help="such as protocol=digits")
     train.add_argument("--out", metavar="DIR", required=True, help="the study folder")
+
+    predict = command("predict", _predict, "label images with a trial's model, as CSV")
+    predict.add_argument("trial", metavar="TRIAL_DIR", help="such as runs/mine/trials/ID; the report names the best")
+    predict.add_argument("images", nargs="+", type=Path, metavar="IMAGES", help="files, or folders to search")
+    predict.add_argument("--classifier", choices=["head", "nme"], default="head", help="default: head")
+    predict.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: auto")
+    predict.add_argument("--code", metavar="DIR", help="where your plug-ins are (default: the current folder)")
+    predict.add_argument("--data-root", metavar="DIR", help="the training data, for nme on a trial of release 0.2")
 
     command("status", _status, "count the trials by state, with the time left").add_argument("folder", metavar="DIR")
 

@@ -1,6 +1,8 @@
 import os
 import shutil
 import signal
+import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -38,6 +40,33 @@ def signals_reach_commands():
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def local_model(tmp_path_factory):
+    """From a timm architecture to a folder that holds it with random weights."""
+
+    @cache
+    def make(architecture="test_resnet", seed=0):
+        import timm
+
+        folder = tmp_path_factory.mktemp(architecture)
+        torch.manual_seed(seed)
+        model = timm.create_model(architecture)
+        for name, tensor in model.state_dict().items():  # as they start, whole blocks and statistics have no effect
+            if tensor.dim() == 1 and name.endswith(("weight", "running_var")):
+                tensor.uniform_(0.5, 1.5)
+        timm.models.save_for_hf(model, folder, safe_serialization=True)
+        return str(folder)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def pretrained_model(local_model):
+    """The real one that `make test-model` fetches, if it could."""
+    folder = Path(sys.prefix, "test-model")
+    return str(folder) if (folder / "model.safetensors").exists() else local_model()
 
 
 @pytest.fixture

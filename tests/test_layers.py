@@ -9,7 +9,7 @@ from support.commands import REPOSITORY
 
 # A layer imports only itself and those before it.
 LAYERS = ["util", "settings", "data", "networks", "losses", "methods", "training", "storage", "trials"]
-LAYERS += ["reporting", "tracking", "studies", "tuning"]
+LAYERS += ["prediction", "reporting", "tracking", "studies", "tuning"]
 HEAVY = ["ray", "optuna", "mlflow", "yaml", "pandas", "scipy", "sklearn", "matplotlib", "rich", "jinja2", "psutil"]
 
 WITHOUT = """

@@ -14,7 +14,7 @@ from tal_study.util.files import digest, write_json
 from tal_study.util.wording import capped
 
 
-def build(listing: Listing, folder: Path, side: int, own_photos: bool) -> None:
+def build(listing: Listing, folder: Path, side: int, own_photos: bool, interpolation: str = "bilinear") -> None:
     check_own_split(listing)
     classes = [printable(listing.renamed.get(name, name)) for name in listing.classes]
     class_index = {name: index for index, name in enumerate(listing.classes)}
@@ -23,7 +23,7 @@ def build(listing: Listing, folder: Path, side: int, own_photos: bool) -> None:
     labels = listed[wanted]
     names = [printable(name) for name in compress(chain.from_iterable(part.names for part in listing.parts), wanted)]
 
-    file = PixelFile(folder / "images.u8", names, side, own_photos)
+    file = PixelFile(folder / "images.u8", names, side, own_photos, interpolation)
     file.write(lambda: compress(chain.from_iterable(part.contents() for part in listing.parts), wanted))
     originals = file.originals()
     notes = [f"Pixel values from {low:g} to {high:g} are black to white." for low, high in file.ranges.values()]

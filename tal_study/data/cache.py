@@ -31,7 +31,8 @@ def data_root(config: RunConfig) -> Path:
 
 
 def _kind(config: RunConfig) -> str:
-    return f"{config.data_name}-{config.stored_size}px"
+    resized = "" if config.stored_interpolation == "bilinear" else f"_{config.stored_interpolation}"
+    return f"{config.data_name}-{config.stored_size}px{resized}"
 
 
 def shelf_of(config: RunConfig) -> Path:
@@ -58,7 +59,7 @@ def _list(config: RunConfig) -> Listing:
 
 def _open(config: RunConfig, stamp: str, listing: Callable[[], Listing]) -> Dataset:
     def fill(folder: Path) -> None:
-        build(listing(), folder, config.stored_size, own_photos=config.data_name == "images")
+        build(listing(), folder, config.stored_size, config.data_name == "images", config.stored_interpolation)
 
     return Dataset.open(ensure_entry(shelf_of(config) / f"data-{stamp}", fill))
 

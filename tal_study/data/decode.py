@@ -28,14 +28,20 @@ class Decoded(NamedTuple):
     depth: Depth | None  # for more than 8 bits a channel
 
 
-def decode(content: Content, side: int, own_photo: bool, ranges: Mapping[str, Range] | None = None) -> Decoded:
+def decode(
+    content: Content,
+    side: int,
+    own_photo: bool,
+    ranges: Mapping[str, Range] | None = None,
+    interpolation: str = "bilinear",
+) -> Decoded:
     """The image with its short side resized to `side` and its centre kept.
 
     An `own_photo` is turned upright, laid on grey and decoded at reduced size. Benchmark images are not, as in
     torchvision. `ranges` are those of the image's `Dataset`; without them, deep pixels get a range of their own.
     """
     if isinstance(content, np.ndarray):
-        square = _central_square(Image.fromarray(content).convert("RGB"), side)
+        square = _central_square(Image.fromarray(content).convert("RGB"), side, interpolation)
         return Decoded(np.asarray(square), hashlib.sha256(content.tobytes()).digest(), None)
     source = content.read_bytes() if isinstance(content, Path) else content
     identity, depth = hashlib.sha256(source), None
@@ -56,7 +62,7 @@ def decode(content: Content, side: int, own_photo: bool, ranges: Mapping[str, Ra
             identity.update(bytes(_GROUND))
             image = flat
     image = image if image.mode == "RGB" else image.convert("RGB")
-    return Decoded(np.asarray(_central_square(image, side)), identity.digest(), depth)
+    return Decoded(np.asarray(_central_square(image, side, interpolation)), identity.digest(), depth)
 
 
 def _with_pixels(image: Image.Image, pixels: np.ndarray) -> Image.Image:
@@ -78,7 +84,7 @@ def _on_ground(image: Image.Image) -> Image.Image | None:
     return flat
 
 
-def _central_square(image: Image.Image, side: int) -> Image.Image:
+def _central_square(image: Image.Image, side: int, interpolation: str) -> Image.Image:
     """What torchvision's Resize and CenterCrop give, without resizing the part that is cut off."""
     if image.size == (side, side):
         return image
@@ -88,4 +94,4 @@ def _central_square(image: Image.Image, side: int) -> Image.Image:
         start = round((resized - side) / 2)
         near.append(start * length / resized)
         far.append((start + side) * length / resized)
-    return image.resize((side, side), Image.Resampling.BILINEAR, box=(near[0], near[1], far[0], far[1]))
+    return image.resize((side, side), Image.Resampling[interpolation.upper()], box=(near[0], near[1], far[0], far[1]))

@@ -2,8 +2,6 @@
 
 import hashlib
 import os
-import sys
-import time
 import warnings
 import zlib
 from collections import Counter, defaultdict
@@ -20,6 +18,7 @@ from tal_study.data.depth import Range, range_around
 from tal_study.data.listing import Content
 from tal_study.util.errors import InputError
 from tal_study.util.machine import available_cpus
+from tal_study.util.progress import Progress
 
 _CHUNK = 64
 _SMALL_SIDE = 32
@@ -28,8 +27,9 @@ _SMALL_SIDE = 32
 class PixelFile:
     """Images in the order of their `names`, and what decoding them found out."""
 
-    def __init__(self, path: Path, names: list[str], side: int, own_photos: bool) -> None:
+    def __init__(self, path: Path, names: list[str], side: int, own_photos: bool, interpolation: str) -> None:
         self.path, self.names, self.side, self.own_photos = path, names, side, own_photos
+        self.interpolation = interpolation
         self.identities = [b""] * len(names)
         self.ranges: dict[str, Range] = {}
         self._checksums = [0] * len(names)
@@ -63,12 +63,11 @@ class PixelFile:
         # Pillow decodes without the GIL, but tiny images spend their time holding it.
         threads = available_cpus() if self.side > _SMALL_SIDE else 1
         chunks = iter(lambda: list(islice(jobs, _CHUNK)), [])
-        done, started = 0, time.monotonic()
+        progress = Progress("Decoding images", count)
         with self.path.open("r+b") as stream, ThreadPoolExecutor(threads) as pool, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")
             while window := list(islice(chunks, 8 * threads)):
-                done += sum(pool.map(lambda chunk: self._store(chunk, stream.fileno()), window))
-                _show_progress(done, count, time.monotonic() - started)
+                progress.advance(sum(pool.map(lambda chunk: self._store(chunk, stream.fileno()), window)))
         if self._unreadable:
             heading = f"{len(self._unreadable)} of {count} images cannot be read:"
             raise InputError("\n  ".join([heading, *sorted(self._unreadable)]))
@@ -76,7 +75,9 @@ class PixelFile:
     def _store(self, chunk: list[tuple[int, Content]], descriptor: int) -> int:
         for index, content in chunk:
             try:
-                pixels, self.identities[index], depth = decode(content, self.side, self.own_photos, self.ranges)
+                pixels, self.identities[index], depth = decode(
+                    content, self.side, self.own_photos, self.ranges, self.interpolation
+                )
             except UnidentifiedImageError:
                 self._unreadable.append(f"{self.names[index]}: not an image that Pillow can read")
             except Exception as error:  # Pillow's decoders raise many kinds
@@ -89,10 +90,3 @@ class PixelFile:
                 if os.pwrite(descriptor, pixels.data, index * pixels.size) < pixels.size:
                     raise OSError("No space left on device")
         return len(chunk)
-
-
-def _show_progress(done: int, count: int, seconds: float) -> None:
-    if sys.stderr.isatty():
-        bar = "#" * (30 * done // count)
-        line = f"Decoding images [{bar:30}] {done}/{count}, {seconds * (count - done) / done:.0f} s left"
-        print(f"\r\033[K{line if done < count else ''}", end="", file=sys.stderr, flush=True)

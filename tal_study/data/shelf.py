@@ -6,8 +6,8 @@ import os
 import shutil
 import weakref
 import zlib
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 from uuid import uuid4
@@ -74,21 +74,41 @@ def ensure_entry(folder: Path, fill: Callable[[Path], None]) -> Entry:
     The parent folder is a shelf for versions of one thing, so the other entries on it go once they are unused.
     """
     shelf = folder.parent
-    try:
+    with _explained(shelf):
         if (entry := find_entry(folder)) is None:
             shelf.mkdir(parents=True, exist_ok=True)
             with locked(shelf / "lock"):
                 entry = find_entry(folder) or _build(folder, fill)
+    sweep(folder)
+    return entry
+
+
+def sweep(kept: Path) -> None:
+    """Delete the unused entries beside `kept`."""
+    with suppress(OSError), locked(kept.parent / "lock", wait=False):
+        for other in kept.parent.iterdir():
+            if other != kept and other.is_dir():
+                _delete_if_unused(other)
+
+
+@contextmanager
+def sole_builder(shelf: Path) -> Iterator[None]:
+    """For one who builds entry upon entry: others wait for the last, and do not repeat the work."""
+    with _explained(shelf):
+        shelf.mkdir(parents=True, exist_ok=True)
+        with locked(shelf / "builder"):
+            yield
+
+
+@contextmanager
+def _explained(shelf: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(
             f"cannot write or lock the cache in {shelf.parent}: {error.strerror or error}. "
             "Set TAL_STUDY_CACHE to another folder."
         ) from None
-    with suppress(OSError), locked(shelf / "lock", wait=False):
-        for other in shelf.iterdir():
-            if other != folder and other.is_dir():
-                _delete_if_unused(other)
-    return entry
 
 
 def _build(folder: Path, fill: Callable[[Path], None]) -> Entry:

@@ -29,6 +29,24 @@ def hold_out(labels: np.ndarray, originals: np.ndarray, share: float) -> np.ndar
     return np.array([held[original] for original in originals.tolist()])
 
 
+def long_tail(rows: dict[int, np.ndarray], ratio: float) -> list[np.ndarray]:
+    """Thin each class's rows so that sizes fall geometrically, by `ratio` from the largest class to the smallest.
+
+    Classes of one size fall in the order of their numbers, with the draws of the long-tailed CIFAR sets.
+    """
+    ranked = sorted(rows, key=lambda number: (-len(rows[number]), number))
+    shares = [(1 / ratio) ** (rank / max(1, len(rows) - 1)) for rank in range(len(rows))]
+    largest = min(len(rows[number]) / share for number, share in zip(ranked, shares, strict=True))
+    sizes = {number: int(largest * share + 1e-9) for number, share in zip(ranked, shares, strict=True)}
+    if not sizes[ranked[-1]]:
+        raise InputError(
+            f"data.imbalance: {ratio:g} leaves the smallest class no image, since the largest has {sizes[ranked[0]]}"
+        )
+    random = np.random.RandomState(0)
+    kept = {number: np.sort(random.permutation(rows[number])[: sizes[number]]) for number in sorted(rows)}
+    return [kept[number] for number in rows]
+
+
 def check_own_split(listing: Listing) -> None:
     if listing.test is None:
         return

@@ -1,11 +1,14 @@
 """A data set cut into a sequence of tasks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
 
 from tal_study.data.dataset import Dataset
+from tal_study.data.features import View, read_views
+from tal_study.data.splits import long_tail
 from tal_study.settings.config import RunConfig
 from tal_study.util.errors import InputError
 
@@ -27,6 +30,7 @@ class TaskStream:
 
     def __init__(self, dataset: Dataset, config: RunConfig) -> None:
         self.dataset = dataset
+        self.views: Sequence[View] = ()  # cached features, which stand in for the images
         self._per_class, self._total = config.memory_per_class, config.memory_total
         self.class_order = _class_order(len(dataset.classes), config)
         self.sizes = task_sizes(len(self.class_order), config.tasks)
@@ -35,6 +39,10 @@ class TaskStream:
         self.fingerprint = dataset.fingerprint if config.split == "test" else dataset.validation[1]
         splits = [self._split(original, config.split) for original in self.class_order]
         self.train_rows = [train for train, _ in splits]
+        if config.data_imbalance is not None:
+            self.train_rows = long_tail(
+                dict(zip(self.class_order, self.train_rows, strict=True)), config.data_imbalance
+            )
         self.scored_rows = [scored for _, scored in splits]
 
     def _split(self, original: int, split: str) -> tuple[np.ndarray, np.ndarray]:
@@ -47,6 +55,9 @@ class TaskStream:
             name = self.dataset.classes[original]
             raise InputError(f"class {name} has too few different images for a validation split")
         return train[~validation], train[validation]
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        return read_views(self.views, rows) if self.views else self.dataset.read(rows)
 
     def quota(self, classes: int) -> int:
         """Exemplars per class once `classes` have been seen."""

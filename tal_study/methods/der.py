@@ -25,6 +25,7 @@ class DER(Method):
         aux_weight: float = setting(1.0, least=0)
         weight_align: bool = True
 
+    adds_backbones = True
     head: nn.Linear
 
     def __init__(self, *args: Any) -> None:

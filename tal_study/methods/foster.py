@@ -40,7 +40,8 @@ class FOSTER(SingleNetwork):
         weight_decay: float = setting(5e-4, least=0)
         compress_weight_decay: float = setting(0.0, least=0)
 
-    unused_settings = ("lr_steps", "weight_decay", "first_task.lr_steps", "first_task.weight_decay")
+    adds_backbones = True
+    unused_settings = ("schedule", "lr_steps", "weight_decay", "first_task.lr_steps", "first_task.weight_decay")
     logit_scale: Tensor
     target_weights: Tensor
 

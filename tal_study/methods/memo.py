@@ -20,7 +20,10 @@ class MEMO(DER):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         first: Any = self.branches[0]
-        self.trunk, first.trunk = first.trunk, nn.Identity()
+        self.trunk = first.take_trunk()
+
+    def backbones(self) -> list[nn.Module]:
+        return [self.trunk, *super().backbones()]
 
     def branch_input(self, images: Tensor) -> Tensor:
         # The trunk's gradient arrives through the frozen branches too.

@@ -44,6 +44,8 @@ class Phase:
 class Method(Component):
     uses_memory: ClassVar[bool] = True
     uses_criterion: ClassVar[bool] = True  # if not, the method runs under `ce` only
+    adds_backbones: ClassVar[bool] = False  # so it makes no sense on a frozen one
+    needs_pixels: ClassVar[bool] = False  # it works on its images, so cached features cannot stand in for them
     unused_settings: ClassVar[tuple[str, ...]] = ()  # these stay out of its trials' ids
 
     def __init__(self, options: Any, make_backbone: Callable[[], Backbone], criterion: Criterion) -> None:
@@ -65,6 +67,10 @@ class Method(Component):
     def side_classifiers(self) -> dict[str, Callable[[Tensor], Tensor]]:
         """Further networks, from images to logits, whose top-1 accuracy is recorded."""
         return {}
+
+    def backbones(self) -> list[nn.Module]:
+        """What trains at `backbone_lr`."""
+        return [module for module in self.modules() if isinstance(module, Backbone)]
 
 
 class SingleNetwork(Method):

@@ -11,7 +11,6 @@ from tal_study.data.stream import Task
 from tal_study.losses.distillation import TEMPERATURE
 from tal_study.methods.der import DER
 from tal_study.methods.method import Losses, Phase
-from tal_study.networks.backbone import pool
 from tal_study.networks.execution import run_together
 from tal_study.networks.frozen import Frozen
 from tal_study.networks.heads import linear
@@ -73,6 +72,11 @@ class TagFex(DER):
         hidden, output = (512, 128) if self.width <= 64 else (2048, 1024)
         hidden, output = self.options.projector_hidden or hidden, self.options.projector_output or output
         self.agnostic = self.make_backbone()
+        if self.agnostic.map_width != self.width:
+            raise InputError(
+                f"method: tagfex merges maps into features, but this backbone's maps have {self.agnostic.map_width} "
+                f"channels and its features {self.width}"
+            )
         self.projector = nn.Sequential(linear(self.width, hidden), nn.ReLU(), linear(hidden, output))
 
     def grow(self, task: Task) -> None:
@@ -101,8 +105,9 @@ class TagFex(DER):
     def loss(self, images: Tensor, labels: Tensor) -> Losses:
         newest: Any = self.branches[-1]
         old = run_together([*self.frozen, self.old_agnostic] if self.task.index else [], images)
-        specific_map, agnostic_map = newest.feature_map(images), self.agnostic.feature_map(images)
-        features, agnostic = torch.cat([*old[:-1], pool(specific_map)], dim=1), pool(agnostic_map)
+        specific_map, specific = newest.map_and_features(images)
+        agnostic_map, agnostic = self.agnostic.map_and_features(images)
+        features = torch.cat([*old[:-1], specific], dim=1)
         logits, embedding = self.head(features), self.projector(agnostic)
 
         old_share = self.task.known / self.task.total

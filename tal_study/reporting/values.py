@@ -7,7 +7,7 @@ from typing import Any
 from tal_study.reporting.cells import Cell
 from tal_study.reporting.labels import MISSING, interval, number, share, spread
 from tal_study.reporting.stats import Estimate
-from tal_study.util.wording import joined
+from tal_study.util.wording import as_text, joined
 
 SELECTED, Q_BELOW_ZERO = "*", "†"
 
@@ -76,8 +76,7 @@ def field_of(entry: Any) -> Any:
     """A plain entry, as a CSV holds it."""
     if isinstance(entry, float):
         return None if math.isnan(entry) else float(entry)
-    # A spreadsheet would run this as a formula.
-    return f"'{entry}" if isinstance(entry, str) and entry.lstrip().startswith(("=", "+", "-", "@")) else entry
+    return as_text(entry) if isinstance(entry, str) else entry
 
 
 _CONTROL_CHARACTERS = dict.fromkeys((*range(32), 127), " ")

@@ -26,7 +26,15 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 _NOTHING = ("", "~", "none", "null")
 
 
-def setting(default: Any, key: str | None = None, *, excludes: str = "", stands_for: str = "", **bounds: float) -> Any:
+def setting(
+    default: Any,
+    key: str | None = None,
+    *,
+    excludes: str = "",
+    stands_for: str = "",
+    in_id: bool = True,
+    **bounds: float,
+) -> Any:
     """A field with its dotted `key` and any of the bounds `above`, `least`, `below` and `most`.
 
     It cannot be given together with the key that it `excludes`, nor with one that it `stands_for` in other units.
@@ -34,7 +42,7 @@ def setting(default: Any, key: str | None = None, *, excludes: str = "", stands_
     if unknown := bounds.keys() - _BOUNDS.keys():
         raise TypeError(f"unknown bounds {sorted(unknown)}; choose from {list(_BOUNDS)}")
     metadata = {"key": key, "bounds": bounds, "excludes": excludes or stands_for, "stands_for": stands_for}
-    return dataclasses.field(default=default, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata | {"in_id": in_id})
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,7 @@ class Field:
     owner: type = object  # the dataclass that declares it
     excludes: str = ""
     stands_for: str = ""
+    in_id: bool = True
 
     @property
     def takes_lists(self) -> bool:
@@ -143,7 +152,8 @@ def fields_of(cls: type, prefix: str = "") -> dict[str, Field]:
         owner = next(base for base in cls.__mro__ if field.name in inspect.get_annotations(base))
         links = {name: prefix + other for name in ("excludes", "stands_for") if (other := field.metadata.get(name))}
         bounds = field.metadata.get("bounds", {})
-        found[key] = Field(key, field.name, kinds[field.name], field.default, bounds, owner, **links)
+        in_id = field.metadata.get("in_id", True)
+        found[key] = Field(key, field.name, kinds[field.name], field.default, bounds, owner, in_id=in_id, **links)
     return found
 
 

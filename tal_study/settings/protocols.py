@@ -23,6 +23,17 @@ _PHOTOS = {
     "crop_ratio": 0.875,
     "augment": ("resized_crop", "flip"),
 }
+_FROZEN = {
+    "method": "replay",
+    "backbone": "timm",
+    "timm.model": "resnet18.a1_in1k",
+    "timm.train": "none",
+    "augment": (),
+    "lr": 0.01,
+    "lr_steps": (0.6, 0.8),
+    "first_task.lr_steps": (0.6, 0.8),
+    "memory.per_class": 20,
+}
 _FOOD = {**_PHOTOS, "data.name": "food101", "data.classes": 101, "memory.total": 2000, "order_seed": 1999}
 # The authors' release crops ImageNet at the centre, in training too.
 _IMAGENET = {**_FOOD, "data.name": "imagenet100", "data.classes": 100, "augment": ("flip",)}
@@ -44,6 +55,7 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
         "memory.per_class": 5,
     },
     "cifar100-small": {**_CIFAR, **_SHORT_SCHEDULE, "data.classes": 25, "tasks": 5, "epochs": 10},
+    "cifar100-frozen": {**_CIFAR, **_FROZEN, "tasks": 10, "input_size": 128},
     **PAPER_PROTOCOLS,
     "images": {
         **_PHOTOS,
@@ -53,4 +65,5 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
         "epochs": 30,
         "memory.per_class": 20,
     },
+    "images-frozen": {**_FROZEN, **_PAPERS_HORIZON, "batch_size": 32},
 }

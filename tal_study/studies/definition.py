@@ -3,20 +3,25 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
+from tal_study.networks.weights import source_of
 from tal_study.settings.config import MAX_SEED, RunConfig
 from tal_study.settings.fields import build, fields_of, setting
+from tal_study.settings.protocols import PROTOCOLS
 from tal_study.storage.optuna_space import OBJECTIVES
 from tal_study.studies.space import Space, axis_key, parse_space
 from tal_study.studies.study_file import flatten, locate, parse_yaml, read_study
 from tal_study.trials.plugins import BASES, BUILT_IN
+from tal_study.trials.pretrained import is_frozen
 from tal_study.trials.schema import Overrides, Schema, override_pairs
 from tal_study.util.errors import InputError, suggest
 
 MAX_TRIALS = 200_000
 _SPACE = "search.space."
+_SHAPING_NME = ("timm.", "memory.", "image_size", "input_size", "crop_ratio")
 _SECTIONS = ("data", "memory", "tal", "search", "search.space", "resources", "mlflow")
 
 
@@ -80,6 +85,8 @@ def load_study(study: Path | str, overrides: Overrides = ()) -> Study:
         for key in ("data.root", f"{_SPACE}data.root"):
             if entries.get(key):
                 entries[key] = _beside(path, entries[key])
+        for key in {"timm.model", f"{_SPACE}timm.model"} & entries.keys():
+            entries[key] = _model_beside(path, entries[key])
     with blaming("the overrides"):
         given = _read_overrides(overrides)
     source = f"{study} with its overrides" if given else str(study)
@@ -88,6 +95,12 @@ def load_study(study: Path | str, overrides: Overrides = ()) -> Study:
         for key, value in given.items():
             _override(entries, key, value, schema, given)
         return _check(path.stem, source, entries, schema)
+
+
+def _model_beside(study_file: Path, name: Any) -> Any:
+    if isinstance(name, list):
+        return [_model_beside(study_file, item) for item in name]
+    return source_of(name, study_file.parent) if isinstance(name, str) else name
 
 
 def _beside(study_file: Path, root: Any) -> Any:
@@ -174,12 +187,26 @@ def _check(name: str, source: str, entries: dict[str, Any], schema: Schema) -> S
     if not options.seeds:
         raise InputError("seeds: needs at least one, such as [0]")
     space = parse_space(space_entries, schema)
-    if placed := space.extremes().keys() & {"device", "compile", "cuda_graph", "checkpoint_minutes"}:
+    if placed := space.extremes().keys() & {"device", "compile", "cuda_graph", "feature_cache", "checkpoint_minutes"}:
         raise InputError(f"search.space.{min(placed)}: does not change a result, so it cannot be an axis")
     study = Study(name, source, schema, options, schema.parse_all(fixed.items()), space)
     if "reference" in entries:
         study = _with_reference(study, kind, reference)
     _check_kind(study)
+    return _by_head(study, "search.objective" in entries)
+
+
+def _by_head(study: Study, is_chosen: bool) -> Study:
+    """On frozen features, NME depends on the weights, the images and the memory, and on nothing that is trained."""
+    extremes, objective = study.space.extremes(), study.options.objective
+    if is_chosen and not objective.endswith("_gain") and any(key.startswith(_SHAPING_NME) for key in extremes):
+        return study
+    deciding = {key: extremes[key] for key in ("protocol", "backbone", "timm.train") if key in extremes}
+    for values in product(*deciding.values()):
+        given = study.fixed | dict(zip(deciding, values, strict=True))
+        settings = PROTOCOLS.get(given.get("protocol", ""), {}) | given
+        if settings.get("backbone") == "timm" and is_frozen(settings):
+            return replace(study, options=replace(study.options, objective=objective.replace("nme", "head")))
     return study
 
 

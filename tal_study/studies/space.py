@@ -9,7 +9,7 @@ from tal_study.trials.schema import Schema
 from tal_study.util.errors import InputError
 
 RANGE_PARTS = ("low", "high", "log")
-_LOG_BY_DEFAULT = ("TAL.Options.lam", "TAL.Options.r", "TAL.Options.horizon", "RunConfig.lr")
+_LOG_BY_DEFAULT = ("TAL.Options.lam", "TAL.Options.r", "TAL.Options.horizon", "RunConfig.lr", "RunConfig.backbone_lr")
 
 
 @dataclass(frozen=True)

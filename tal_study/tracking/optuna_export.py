@@ -20,7 +20,8 @@ def export_optuna(folder: StudyFolder, trials: list[StoredTrial]) -> None:
 
     search = folder.current_search()
     objective = folder.meta.get("objective", "nme_a_mean")
-    if any(trial.metrics and "nme_a_mean" not in trial.metrics for trial in trials):  # finetune has a head alone
+    # Finetune has a head alone, and on frozen features NME is the same in every cell.
+    if any(trial.metrics and ("nme_a_mean" not in trial.metrics or trial.plan.frozen_features) for trial in trials):
         objective = search.objective if search else objective.replace("nme", "head")
     with drafting(target) as uri:
         storage = RDBStorage(uri)

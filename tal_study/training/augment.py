@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tal_study.data.sources import CHANNEL_STATISTICS
+from tal_study.networks.precomputed import mark
 from tal_study.settings.config import RunConfig
 from tal_study.training.autoaugment import AutoAugment
 
@@ -96,12 +97,14 @@ class Pipeline(nn.Module):
 
     def __init__(self, config: RunConfig) -> None:
         super().__init__()
-        self.size = config.image_size
+        self.size, self.input_size, self.interpolation = config.image_size, config.input_size, config.interpolation
         self.crops_itself = "resized_crop" in config.augment
         self.transforms: list[nn.Module] = nn.ModuleList(self._transform(name) for name in config.augment)  # type: ignore[assignment]
         self.widths: list[int] = [transform.draws for transform in self.transforms]  # type: ignore[misc]
+        statistics = CHANNEL_STATISTICS[config.data_name]
+        statistics = config.mean or statistics[0], config.std or statistics[1]
         # Repeated along a whole row, so that the inner loop is long enough to vectorise.
-        mean, std = torch.tensor(CHANNEL_STATISTICS[config.data_name])[:, None].repeat(1, self.size, 1)
+        mean, std = torch.tensor(statistics)[:, None].repeat(1, self.size, 1)
         self.register_buffer("scale", 1 / (255 * std))
         self.register_buffer("shift", -mean / std)
 
@@ -120,4 +123,21 @@ class Pipeline(nn.Module):
             for transform, own_draws in zip(self.transforms, draws.split(self.widths, dim=1), strict=True):
                 images = transform(images, own_draws)
         floats = images.to(torch.float32, memory_format=torch.contiguous_format)
-        return floats.mul_(self.scale).add_(self.shift).permute(0, 3, 1, 2)
+        batch = floats.mul_(self.scale).add_(self.shift).permute(0, 3, 1, 2)
+        if self.input_size is None:
+            return batch
+        # With `antialias`, the kernel is Pillow's.
+        return F.interpolate(batch, self.input_size, mode=self.interpolation, antialias=True)
+
+    def view(self, images: Tensor, flipped: bool) -> Tensor:
+        """One of the two looks that an image has where the flip is the only augmentation."""
+        return self(images, torch.zeros(len(images), 1, device=images.device) if flipped else None)
+
+
+class CachedPipeline(Pipeline):
+    """From (batch, views, width) cached features to those of the view that `Pipeline` would have made."""
+
+    def forward(self, images: Tensor, draws: Tensor | None = None) -> Tensor:
+        if draws is None or not self.widths:
+            return mark(images[:, 0])
+        return mark(torch.where(Flip.applies(draws), images[:, 1], images[:, 0]))

@@ -40,7 +40,7 @@ class Evaluator:
 
     def batches(self, rows: np.ndarray) -> Iterator[Tensor]:
         for start in range(0, len(rows), self.batch_size):
-            images = torch.from_numpy(self.stream.dataset.read(rows[start : start + self.batch_size]))
+            images = torch.from_numpy(self.stream.read(rows[start : start + self.batch_size]))
             yield self.pipeline(images.to(self.device))
 
     def outputs(self, images: Tensor) -> tuple[Tensor, Tensor]:

@@ -19,7 +19,7 @@ class FrozenOutputs:
     def __init__(self, pipeline: Pipeline, images: Tensor, config: RunConfig) -> None:
         self.pipeline, self.images, self.config = pipeline, images, config
         self.flips = "flip" in config.augment
-        self.pays = config.augment in ((), ("flip",)) and config.epochs > 1 + self.flips
+        self.pays = config.has_fixed_views and config.epochs > 1 + self.flips
         self.tables: dict[nn.Module, Tensor] = {}
         # Only the first step fills tables: a later one may be captured, or take a new snapshot every time.
         self.is_filling = True
@@ -63,5 +63,5 @@ class FrozenOutputs:
         with executing(self.config.precision):
             rows = [module(self.pipeline(chunk)) for chunk in chunks]
             if self.flips:
-                rows += [module(self.pipeline(chunk).flip(3)) for chunk in chunks]
+                rows += [module(self.pipeline.view(chunk, flipped=True)) for chunk in chunks]
         return torch.cat(rows)

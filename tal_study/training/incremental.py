@@ -16,12 +16,12 @@ from tal_study.methods.method import Method, Phase, TaskImages
 from tal_study.networks.execution import executing
 from tal_study.settings.config import RunConfig
 from tal_study.training.accelerate import Acceleration
-from tal_study.training.augment import Pipeline
+from tal_study.training.augment import CachedPipeline, Pipeline
 from tal_study.training.evaluate import Evaluator, rows_and_labels
 from tal_study.training.events import Epoch, TaskResult
 from tal_study.training.loop import PhaseRun, Trainer, derive_seed
 from tal_study.training.memory import herd
-from tal_study.training.state import seed_everything
+from tal_study.training.state import regrow, seed_everything
 from tal_study.util.errors import Diverged
 
 _LOAD_CHUNK = 256
@@ -34,12 +34,14 @@ class IncrementalRun:
         self.config, self.stream, self.device = config, stream, device
         seed_everything(derive_seed(config.seed))
         self.method = make_method()
-        pipeline = Pipeline(config).to(device)
+        pipeline = (CachedPipeline if stream.views else Pipeline)(config).to(device)
         self.trainer = Trainer(self.method, config, pipeline, Acceleration.default(config, device))
         # Small images fit many to a batch; large ones must fit wherever training did.
-        batch_size = max(config.batch_size, 128 if config.image_size <= 32 else 1)
+        is_small = (config.input_size or config.image_size) <= 32
+        batch_size = max(config.batch_size, 1024 if stream.views else 128 if is_small else 1)
         self.evaluator = Evaluator(self.method, pipeline, stream, batch_size, device)
         self.exemplars: list[np.ndarray] = []
+        self.means: Tensor | None = None  # of the exemplars' features
         self.finished_tasks = 0
         self._ended_phases: list[dict[str, Any]] = []  # of the task in hand
         self._phase: PhaseRun | None = None
@@ -52,19 +54,16 @@ class IncrementalRun:
             "finished_tasks": self.finished_tasks,
             "method": self.method.state_dict(),
             "exemplars": exemplars,
+            # With these, the model can be used without the data.
+            "means": None if self.means is None else self.means.cpu(),
+            "counts": [self.stream.task(index).counts for index in range(self.finished_tasks)],
+            "ranges": self.stream.dataset.ranges,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.finished_tasks = state["finished_tasks"]
-        for index in range(self.finished_tasks):
-            if index == self.finished_tasks - 1:
-                # The last task's frozen copies may serve in `forward`, so they must be of trained weights.
-                shapes = {key: getattr(value, "shape", None) for key, value in self.method.state_dict().items()}
-                fitting = {k: v for k, v in state["method"].items() if shapes.get(k) == getattr(v, "shape", ())}
-                self.method.load_state_dict(fitting, strict=False)
-            for _ in self.begin(self.stream.task(index)):  # grows the network to the stored shapes
-                pass
-        self.method.load_state_dict(state["method"])
+        regrow(self.method, list(map(self.stream.task, range(self.finished_tasks))), self.begin, state["method"])
+        self.means = state.get("means")
         self.exemplars = [rows.numpy() for rows in state["exemplars"]]
 
     def progress(self) -> dict[str, Any]:
@@ -139,11 +138,11 @@ class IncrementalRun:
     def load(self, task: Task) -> tuple[Tensor, Tensor]:
         """The task's images and the memory, on the device."""
         rows, labels = self._rows(task)
-        side = self.stream.dataset.side
-        images = torch.empty(len(rows), side, side, 3, dtype=torch.uint8, device=self.device)
+        first = torch.from_numpy(self.stream.read(rows[:1]))
+        images = first.new_empty(len(rows), *first.shape[1:], device=self.device)
         for start in range(0, len(rows), _LOAD_CHUNK):
             chunk = slice(start, start + _LOAD_CHUNK)
-            images[chunk] = torch.from_numpy(self.stream.dataset.read(rows[chunk]))
+            images[chunk] = torch.from_numpy(self.stream.read(rows[chunk]))
         return images, labels.to(self.device)
 
     @contextmanager
@@ -157,10 +156,9 @@ class IncrementalRun:
 
     def _evaluate(self, task: Task) -> dict[str, Any]:
         with self._scoring(task):
-            means = None
             if self.method.uses_memory:
-                self.exemplars, means = self.evaluator.update_memory(self.exemplars, task)
-            return self.evaluator.score(task, means, self._log_prior())
+                self.exemplars, self.means = self.evaluator.update_memory(self.exemplars, task)
+            return self.evaluator.score(task, self.means, self._log_prior())
 
     def _log_prior(self) -> Tensor | None:
         """What plain cross-entropy has left in the logits. It is undefined if a class had no image."""

@@ -18,6 +18,7 @@ from tal_study.training.events import Epoch
 from tal_study.training.python_state import GENERATORS, PythonState, undeclared_plugins
 from tal_study.training.state import module_state, random_state, restore_module, restore_random
 from tal_study.training.step import Step
+from tal_study.training.taped_step import TapedStep, suits_tape
 from tal_study.util.errors import Diverged
 from tal_study.util.files import digest
 from tal_study.util.wording import joined
@@ -31,7 +32,10 @@ def derive_seed(*parts: object) -> int:
 def learning_rate(config: RunConfig, task: Task, phase: Phase, epoch: int) -> float:
     """The rate in `epoch`, counted from 0."""
     lr, epochs = phase.lr or config.lr, phase.epochs or config.epochs
-    if phase.cosine:
+    schedule = "cosine" if phase.cosine else config.schedule if phase.lr_steps is None else "steps"
+    if schedule == "constant":
+        return lr
+    if schedule == "cosine":
         return lr * (1 + math.cos(math.pi * epoch / epochs)) / 2
     steps = phase.lr_steps
     if steps is None:
@@ -67,8 +71,10 @@ class PhaseRun:
     def __iter__(self) -> Iterator[Epoch]:
         task, step, generator = self.task, self.step, self.generator
         config, phase, count = step.config, step.phase, len(step.images)
-        accelerated = AcceleratedStep(step, self.acceleration)
-        for epoch in range(self.finished_epochs, phase.epochs or config.epochs):
+        epochs = phase.epochs or config.epochs
+        is_taped = suits_tape(step, epochs * math.ceil(count / config.batch_size))
+        accelerated = TapedStep(step) if is_taped else AcceleratedStep(step, self.acceleration)
+        for epoch in range(self.finished_epochs, epochs):
             started = time.perf_counter()
             lr = learning_rate(config, task, phase, epoch)
             step.optimiser.lr.fill_(lr)

@@ -1,12 +1,17 @@
 """Copy and put back what training changes, in forms that `torch.load(weights_only=True)` reads."""
 
+import io
 import random
+from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from tal_study.data.stream import Task
 
 
 def module_state(root: nn.Module) -> dict[str, dict[str, Any]]:
@@ -35,6 +40,33 @@ def restore_module(root: nn.Module, state: dict[str, dict[str, Any]], device: to
                 current.copy_(saved)
             else:
                 setattr(module, name, saved.to(device, copy=True))
+
+
+def regrow(
+    method: nn.Module, tasks: list[Task], begin: Callable[[Task], Iterable[Any]], weights: dict[str, Any]
+) -> None:
+    """Take a new method through `tasks` without training, so that it has the stored shapes, and load `weights`."""
+    for task in tasks:
+        if task is tasks[-1]:
+            # The last task's frozen copies may serve in `forward`, so they must be of trained weights.
+            shapes = {key: getattr(value, "shape", None) for key, value in method.state_dict().items()}
+            fitting = {key: value for key, value in weights.items() if shapes.get(key) == getattr(value, "shape", ())}
+            method.load_state_dict(fitting, strict=False)
+        for _ in begin(task):
+            pass
+    method.load_state_dict(weights)
+
+
+def read_state(content: bytes) -> dict[str, Any] | None:
+    """None if it is damaged. `torch.load` alone does not look at the checksums."""
+    try:
+        if ZipFile(io.BytesIO(content)).testzip() is None:
+            return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except MemoryError:
+        raise
+    except Exception:  # damage takes many forms
+        pass
+    return None
 
 
 def seed_everything(seed: int) -> None:

@@ -44,7 +44,10 @@ class Step:
         method.to(images.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         pipeline.to(images.device)
         self.parameters, self._held = _set_modes(method, phase)
-        self.optimiser = OPTIMISERS[phase.optimiser or config.optimiser](self.parameters, config.momentum, weight_decay)
+        share = (config.backbone_lr or config.lr) / config.lr
+        shares: dict[Tensor, float] = dict.fromkeys(nn.ModuleList(method.backbones()).parameters(), share)
+        optimiser = OPTIMISERS[phase.optimiser or config.optimiser]
+        self.optimiser = optimiser(self.parameters, config.momentum, weight_decay, shares)
         self.frozen_outputs = FrozenOutputs(pipeline, images, config)
         self.names: list[str] = []
         self.totals = torch.zeros(0, device=images.device)  # of each loss term, over the epoch's images

@@ -27,7 +27,7 @@ _ALWAYS_HASHED = {
 
 
 def _is_hashed(field: Field, value: Any) -> bool:
-    if field.stands_for:  # the setting that it stands for has been filled in
+    if field.stands_for or not field.in_id:  # another setting has been filled in for it
         return False
     if value != field.default or not field.owner.__module__.startswith("tal_study."):
         return True

@@ -1,9 +1,9 @@
 """Turn settings into a `Trial`: find its data, cut its tasks and give it an id."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from statistics import median_low
 from typing import Any
@@ -14,18 +14,21 @@ from tal_study.data.shelf import Entry
 from tal_study.data.sources import is_the_published_set
 from tal_study.data.stream import TaskStream
 from tal_study.methods.method import Method
+from tal_study.networks import weights
 from tal_study.settings.config import PLACEMENT_KEYS, RunConfig
 from tal_study.settings.fields import build, fields_of
 from tal_study.settings.protocols import PAPER_PROTOCOLS
 from tal_study.storage.folder import StudyFolder
 from tal_study.storage.trial_plan import TrialPlan
+from tal_study.training.extract import Extraction
 from tal_study.trials.ids import RECIPE_VERSION, recipe_and_cell, trial_id
 from tal_study.trials.plugins import BASES, Plugin
+from tal_study.trials.pretrained import extraction_of, following, is_frozen, refuse_senseless
 from tal_study.trials.schema import MEMORY_KEYS, Schema
 from tal_study.util.wording import capped
 
-_DATA_KEYS = ("data.name", "data.root", "image_size", "crop_ratio")
-_STREAM_KEYS = (*_DATA_KEYS, "data.classes", "split", "tasks", "order_seed", *MEMORY_KEYS)
+_DATA_KEYS = ("data.name", "data.root", "image_size", "crop_ratio", "interpolation")
+_STREAM_KEYS = (*_DATA_KEYS, "data.classes", "data.imbalance", "split", "tasks", "order_seed", *MEMORY_KEYS)
 _FREE_OF_PROTOCOL = (*PLACEMENT_KEYS, "method", "loss", "seed", "precision", "tasks", "data.classes")
 
 
@@ -50,7 +53,9 @@ class Trial:
 def make_method(schema: Schema, settings: Mapping[str, Any]) -> Method:
     method, loss, backbone = (schema.plugin(kind, settings[kind]) for kind in ("method", "loss", "backbone"))
     options = [build(part.cls.Options, settings, part.prefix) for part in (method, loss, backbone)]
-    return method.cls(options[0], lambda: backbone.cls(options[2]), loss.cls(options[1]))  # type: ignore[call-arg, return-value]
+    side = settings.get("input_size") or settings["image_size"]
+    make_backbone = partial(backbone.cls.for_images, options[2], side)  # type: ignore[attr-defined]
+    return method.cls(options[0], make_backbone, loss.cls(options[1]))  # type: ignore[call-arg, return-value]
 
 
 def typical_steps(stream: TaskStream, batch_size: int, epochs: int) -> int:
@@ -75,6 +80,8 @@ class Planner:
         self._typical_steps = cache(typical_steps)
         self.named_files: set[Path] = set()  # by plug-ins
         self._versions: dict[tuple[str, ...], str | None] = {}
+        self._weights = cache(weights.find)
+        self._extractions: dict[tuple[Any, ...], Extraction] = {}
         self._paper: dict[str, str | None] = {}
         self._built: set[str] = set()
         self._given_keys: set[str] = set()
@@ -96,6 +103,9 @@ class Planner:
         complete = self.schema.complete(given)
         self._given_keys.update(given)
         self._used_keys.update(complete)
+        if complete["backbone"] == "timm":
+            refuse_senseless(complete, self._method(complete))
+            complete = following(self._weights(complete["timm.model"], complete["timm.weights"]), complete, given)
         self._try_building(complete)
         stream = self.stream(complete)
         dataset = stream.dataset
@@ -134,6 +144,7 @@ class Planner:
             task_sizes=stream.sizes,
             task_steps=task_steps,
             keeps_all_images=all(len(rows) <= stream.quota(sum(stream.sizes)) for rows in stream.train_rows),
+            frozen_features=is_frozen(settings),
         )
         return Trial(plan, {key: complete[key] for key in PLACEMENT_KEYS})
 
@@ -147,8 +158,36 @@ class Planner:
         return [Trial(plan, first.placement) for plan in plans]
 
     def entries(self, trial: Trial) -> list[Entry]:
-        """What of the cache the trial reads. A worker's node is sent whichever it lacks."""
-        return [self.stream(trial.settings | trial.placement).dataset.entry]
+        """What of the cache the trial reads, extracting any features first. A node is sent whichever it lacks."""
+        entries = [self.stream(trial.settings | trial.placement).dataset.entry, *self.weight_entries(trial)]
+        if extraction := self._extraction(trial):
+            entries += [view.entry for view in extraction.views()]
+        return entries
+
+    def weight_entries(self, trial: Trial) -> list[Entry]:
+        """What of the cache it takes to build the trial's network."""
+        wanted = trial.settings.get("timm.weights")
+        return [self._weights(trial.settings["timm.model"], wanted).entry] if wanted else []
+
+    def _extraction(self, trial: Trial) -> Extraction | None:
+        """Trials that read the same features share one, and with it the open files."""
+        stream = self.stream(trial.settings | trial.placement)
+        if found := extraction_of(trial.settings, trial.config, self._method(trial.settings), stream):
+            return self._extractions.setdefault((stream, *found.recipes.values()), found)
+        return None
+
+    def feature_notes(self, trials: Iterable[Trial]) -> list[str]:
+        frozen = {trial.plan.recipe: trial for trial in trials if trial.plan.frozen_features}.values()
+        extractions = list(dict.fromkeys(map(self._extraction, frozen)))
+        notes = ["The backbone is frozen, so NME is the same under every loss, and losses are compared by the head."]
+        if None in extractions:
+            notes.append(
+                "Its features are not cached, so every step runs it. The cache needs augment=[] or [flip], "
+                "feature_cache=true, and a method that does not set needs_pixels."
+            )
+        if lacking := max((extraction.lacking() for extraction in extractions if extraction), default=0):
+            notes.append(f"Features are extracted first, once for all studies: {lacking:,} passes of an image.")
+        return notes if frozen else []
 
     def _version(self, plugin: Plugin, settings: Mapping[str, Any]) -> str | None:
         values = (settings.get(key) for key in plugin.fields if plugin.is_users)
@@ -179,6 +218,9 @@ class Planner:
         for dataset in self.datasets.values():
             described = {key: getattr(dataset, key) for key in ("classes", "train_count", "held_out", "notes")}
             folder.record_data(dataset.fingerprint, described | {"test_count": dataset.test_count})
+
+    def _method(self, settings: Mapping[str, Any]) -> type[Method]:
+        return self.schema.plugin("method", settings["method"]).cls  # type: ignore[return-value]
 
     def _try_building(self, settings: Mapping[str, Any]) -> None:
         """Surface a constructor's complaint before any training. Real-valued options do not shape a network."""

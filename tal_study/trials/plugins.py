@@ -23,6 +23,7 @@ from tal_study.methods.tagfex import TagFex
 from tal_study.networks.backbone import Backbone
 from tal_study.networks.component import Component
 from tal_study.networks.resnets import ResNet8, ResNet18, ResNet20, ResNet32
+from tal_study.networks.timm_backbone import Timm
 from tal_study.settings.fields import Field, fields_of
 from tal_study.trials.named_files import content_hash, named_files
 from tal_study.trials.source import edits_behind, imports_of
@@ -33,7 +34,7 @@ BASES: dict[str, type[Component]] = {"method": Method, "loss": Criterion, "backb
 _SHIPPED: dict[str, list[type[Component]]] = {
     "method": [ICaRL, FOSTER, MEMO, DER, TagFex, Replay, Finetune],
     "loss": [TAL, CE, Balanced],
-    "backbone": [ResNet8, ResNet20, ResNet32, ResNet18],
+    "backbone": [ResNet8, ResNet20, ResNet32, ResNet18, Timm],
 }
 BUILT_IN = {kind: {cls.__name__.lower(): cls for cls in classes} for kind, classes in _SHIPPED.items()}
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
+from tal_study.networks.weights import source_of
 from tal_study.settings.config import Augmentation, RunConfig
 from tal_study.settings.fields import Field, fields_of, normal_key
 from tal_study.settings.protocols import PROTOCOLS
@@ -79,6 +80,8 @@ class Schema:
             return parsed.lower()
         if key == "augment":
             return tuple(name for name in get_args(Augmentation) if name in parsed)
+        if key == "timm.model":
+            return source_of(parsed)
         if key == "data.root" and parsed is not None:
             return str(Path(parsed).expanduser().resolve())
         return parsed

@@ -7,7 +7,6 @@ import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
-from zipfile import ZipFile
 
 import numpy as np
 import torch
@@ -18,8 +17,10 @@ from tal_study.storage.metrics import summarise
 from tal_study.storage.stored_trial import CHECKPOINT, FEATURES, PROGRESS
 from tal_study.training.events import Began, Ended, Epoch, Event, Note, Saved, TaskResult
 from tal_study.training.incremental import IncrementalRun
+from tal_study.training.state import read_state
 from tal_study.trials.device import is_card_fault, peak_memory, take_device
 from tal_study.trials.planner import Trial, make_method
+from tal_study.trials.pretrained import extraction_of
 from tal_study.trials.schema import Schema
 from tal_study.util.errors import CaptureBroke, Diverged
 
@@ -29,8 +30,12 @@ _MEMORY_REMEDY = (
 )
 
 
-def open_tasks(trial: Trial) -> TaskStream:
-    return TaskStream(reopen(trial.config, trial.plan.fingerprint), trial.config)
+def open_tasks(trial: Trial, schema: Schema, device: torch.device) -> TaskStream:
+    stream = TaskStream(reopen(trial.config, trial.plan.fingerprint), trial.config)
+    method: Any = schema.plugin("method", trial.settings["method"]).cls
+    if extraction := extraction_of(trial.settings, trial.config, method, stream):
+        stream.views = extraction.views(device)
+    return stream
 
 
 class TrialStream:
@@ -56,7 +61,10 @@ class TrialStream:
     def _train(self) -> Iterator[Event]:
         trial, environment = self.trial, take_device(self.device)
         run = IncrementalRun(
-            trial.config, lambda: make_method(self.schema, trial.settings), open_tasks(trial), self.device
+            trial.config,
+            lambda: make_method(self.schema, trial.settings),
+            open_tasks(trial, self.schema, self.device),
+            self.device,
         )
         yield from self._resume(run, environment)
         fallbacks, noted, saved_at = run.trainer.acceleration.fallbacks, 0, time.monotonic()
@@ -76,7 +84,7 @@ class TrialStream:
         yield Saved(FEATURES, features.getvalue())
 
     def _resume(self, run: IncrementalRun, environment: dict[str, Any]) -> Iterator[Event]:
-        states = {name: _loaded(self.saved.pop(name)) for name in (CHECKPOINT, PROGRESS) if name in self.saved}
+        states = {name: read_state(self.saved.pop(name)) for name in (CHECKPOINT, PROGRESS) if name in self.saved}
         yield from (Note(f"{name} is damaged, so its work is done again") for name in states if not states[name])
         if state := states.get(CHECKPOINT):
             run.load_state_dict(state)
@@ -120,15 +128,3 @@ def _saved(name: str, state: dict[str, Any]) -> Saved:
     content = io.BytesIO()
     torch.save(state, content)
     return Saved(name, content.getvalue())
-
-
-def _loaded(content: bytes) -> dict[str, Any] | None:
-    """None if it is damaged. `torch.load` alone does not look at the checksums."""
-    try:
-        if ZipFile(io.BytesIO(content)).testzip() is None:
-            return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
-    except MemoryError:
-        raise
-    except Exception:  # damage takes many forms
-        pass
-    return None

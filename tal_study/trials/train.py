@@ -31,7 +31,7 @@ def train_one(settings: Overrides, out: Path | str, echo: Callable[[str], None])
     folder.create(folder.path.name)
     planner.record_data(folder)
     folder.add(trial.plan)
-    for note in (*planner.notes(), *trial.plan.doubts()):
+    for note in (*planner.notes(), *planner.feature_notes([trial]), *trial.plan.doubts()):
         echo(note)
     echo(f"Trial {trial.id}: {trial.plan.name}")
     if folder.trial(trial.id).running:

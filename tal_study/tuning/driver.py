@@ -90,6 +90,9 @@ class Driver:
         self.folder.drop_others(keep=self.schedule.trials)
 
     def _train(self, stack: ExitStack, echo: Callable[[str], None], show_progress: bool) -> None:
+        for trial in self.schedule.trials.values():
+            if self.queue.stored(trial.id).status not in ENDED:
+                self.planner.entries(trial)  # features are extracted while nothing else needs the machine
         if not self.on_cluster:
             stack.enter_context(ray_connection.connected(None))
         # Ray's switches had to be set before these import it.
@@ -115,7 +118,9 @@ class Driver:
         cache = str(cache_home()) if os.environ.get("TAL_STUDY_CACHE") else None
         setup = Setup(stack.enter_context(serving(desk)), self.allotment, installation(), cache, bundle)
         if self.on_cluster or self.allotment.device == "cuda":
-            check_nodes(setup, self._samples(), desk.offer(self._plugins))
+            samples = self._samples()
+            weights = [entry for trial in samples for entry in self.planner.weight_entries(trial)]
+            check_nodes(setup, samples, desk.offer([*self._plugins, *weights]))
         return desk, setup
 
     def _entries(self, trial: Trial) -> list[Entry]:
@@ -163,6 +168,7 @@ class Driver:
             notes=[
                 *self._resource_notes(),
                 *self.planner.notes(),
+                *self.planner.feature_notes(new),
                 *dict.fromkeys(doubt for trial in trials for doubt in trial.plan.doubts()),
             ],
         )

@@ -6,6 +6,7 @@ from tal_study.training.events import TaskResult
 from tal_study.training.incremental import IncrementalRun
 from tal_study.trials.planner import Planner, make_method
 from tal_study.trials.schema import Schema
+from tal_study.trials.stream import open_tasks
 
 FAULTY = Path(__file__).with_name("faulty.py")
 SHORT = {"protocol": "digits", "data.classes": 6, "tasks": 3, "epochs": 2}
@@ -26,7 +27,8 @@ def new_method(settings):
 
 
 def make_run(settings, device="cpu"):
-    trial, stream, planner = planned(settings)
+    trial, _, planner = planned(settings)
+    stream = open_tasks(trial, planner.schema, torch.device("cpu"))
     return IncrementalRun(
         trial.config, lambda: make_method(planner.schema, trial.settings), stream, torch.device(device)
     )

@@ -14,6 +14,7 @@ from support.training import SHORT
 
 from tal_study import setting
 from tal_study.methods.der import DER
+from tal_study.settings.config import PLACEMENT_KEYS
 from tal_study.settings.fields import fields_of
 from tal_study.trials import source
 from tal_study.trials.ids import recipe_and_cell
@@ -93,3 +94,26 @@ print(json.dumps([planner.trial(planner.schema.parse_all(given.items())).id for 
     printed = subprocess.run([sys.executable, "-c", code], cwd="clone", capture_output=True, check=True).stdout
     changed = [edited != id_of(given) for edited, given in zip(json.loads(printed), trials, strict=True)]
     assert changed == [False, True, True, True, False]
+
+
+RELEASED_CELLS = {
+    "digits": ["510eec166becbeb4", "5583e38fad8c97da"],
+    "cifar100-small": ["6e8fd6b1d1b2d4c8", "1ee782425df5de7d"],
+    "cifar100-10": ["dc068453e55ce2dd", "52444c8221b7301b"],
+    "cifar100-20": ["ec9765fdd2491364", "ab1919faacab8ab3"],
+    "imagenet100-10": ["ce99ee08bb298caa", "4415424d73fd9904"],
+    "imagenet100-20": ["b3b344d78e8814be", "aa7ad2bf61de2ac6"],
+    "food101-10": ["2041cb4ef19e9bfd", "a96ec73a5d1ef527"],
+    "food101-20": ["bb82366a1681eaa7", "13a12152f3c9c1d2"],
+    "images": ["206cac0446f8b3e6", "92637691dc2b8bb4"],
+}
+
+
+@pytest.mark.parametrize("protocol", RELEASED_CELLS)
+def test_a_shipped_protocol_keeps_its_ids(protocol):
+    schema, cells = Schema(), []
+    for method in ("icarl", "foster"):
+        complete = schema.complete({"protocol": protocol, "method": method, "tal.lambda": 0.995})
+        settings = {key: value for key, value in complete.items() if key not in PLACEMENT_KEYS}
+        cells.append(recipe_and_cell(settings, schema.fields, ["tal.lambda", "tal.r", "tal.update"], "data", {})[1])
+    assert cells == RELEASED_CELLS[protocol]

@@ -1,0 +1,1 @@
+"""Using what a trial trained: its model, and labels for new images."""
