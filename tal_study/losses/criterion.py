@@ -17,7 +17,7 @@ class Criterion(Component):
         return options
 
     def begin_task(self, task: Task) -> None:
-        """Prepare for logits that are `task.total` wide."""
+        """Prepare for logits that are `task.total` wide. It is called again before a phase with other `counts`."""
 
     def forward(self, logits: Tensor, labels: Tensor) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} must define forward(logits, labels)")

@@ -43,6 +43,8 @@ class TAL(Criterion):
         return replace(options, lam=round(1 - forgotten, 15))
 
     def begin_task(self, task: Task) -> None:
+        if hasattr(self, "lowest_q") and len(self.lowest_q) == task.total:
+            return  # a later phase of the same task
         self.loss.grow(task.total)
         self.register_buffer("lowest_q", self.loss.q.clamp(min=0), persistent=False)
 

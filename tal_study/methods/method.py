@@ -37,8 +37,11 @@ class Phase:
     optimiser: OptimiserName | None = None
     epochs: int | None = None
     lr: float | None = None
+    lr_factor: float = 1.0  # times the rate, for a phase that must suit any protocol's
     lr_steps: tuple[float, ...] | None = None  # shares of the epochs; with none, the rate is constant
     images: Callable[[TaskImages], Tensor] | None = None  # picks the positions to train on, in place of all
+    holds_statistics: bool = False  # BatchNorm uses its running statistics, and leaves them as they are
+    held_out: bool = False  # trains on the images that `Method.held_out_share` sets aside, and on no others
 
 
 class Method(Component):
@@ -52,6 +55,11 @@ class Method(Component):
         super().__init__(options)
         self.make_backbone = make_backbone
         self.criterion = criterion
+
+    @classmethod
+    def held_out_share(cls, options: Any) -> float:
+        """The share of the memory that is set aside from each class, for `held_out` phases alone."""
+        return 0.0
 
     def phases(self, task: Task) -> Iterator[Phase]:
         """Grow for `task` and yield its phases. Code after a yield runs once that phase is trained.

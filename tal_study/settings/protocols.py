@@ -53,6 +53,7 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
         "image_size": 8,
         "epochs": 12,
         "memory.per_class": 5,
+        "eeil.hold_statistics": True,  # or fine-tuning on so few images lowers accuracy
     },
     "cifar100-small": {**_CIFAR, **_SHORT_SCHEDULE, "data.classes": 25, "tasks": 5, "epochs": 10},
     "cifar100-frozen": {**_CIFAR, **_FROZEN, "tasks": 10, "input_size": 128},

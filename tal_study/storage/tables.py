@@ -25,7 +25,7 @@ RESULTS_SCHEMA = pa.schema(
         **dict.fromkeys(("task", "classes"), _WHOLE),
         **dict.fromkeys(("head_top1", "nme_top1", "head_top5", "nme_top5", "seconds", "student_top1"), _NUMBER),
         **_GROUPING,
-        "adjusted_top1": _NUMBER,
+        **dict.fromkeys(("adjusted_top1", "uncorrected_top1"), _NUMBER),
     }
 )
 TRIALS_SCHEMA = pa.schema(

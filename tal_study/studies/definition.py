@@ -59,6 +59,8 @@ class Study:
     def arm(self, point: Mapping[str, Any], control: str | None = None) -> dict[str, Any]:
         """The settings of a point of the space, or of one of its controls."""
         given = self.fixed | dict(point)
+        if ("method", control) in self.schema.plugins:  # a rival method, which runs under ce
+            given, control = given | {"method": control}, "ce"
         method: Any = self.schema.plugin("method", given.get("method", "icarl")).cls
         if not method.uses_criterion and (control or "method" in self.space):
             control = "ce"
@@ -126,20 +128,23 @@ def _load_components(entries: dict[str, Any], schema: Schema) -> None:
         for name in entries[key] if isinstance(entries[key], list | tuple) else [entries[key]]:
             schema.parse(kinds[key], name)
     for name in fields_of(StudyOptions)["controls"].parse(entries.get("controls", ())):
-        with blaming("controls"):
-            schema.plugin("loss", name)
+        _loss_or_method("controls", name, schema)
     _reference(entries, schema)
 
 
 def _reference(entries: dict[str, Any], schema: Schema) -> tuple[str, str]:
-    """Whether it is a loss or a method, and its full name."""
     name = fields_of(StudyOptions)["reference"].parse(entries.get("reference", "ce"))
+    return _loss_or_method("reference", name, schema)
+
+
+def _loss_or_method(key: str, name: str, schema: Schema) -> tuple[str, str]:
+    """Which of the two it is, and its full name."""
     shipped = [*BUILT_IN["loss"], *BUILT_IN["method"]]
     if ":" not in name and name.lower() not in shipped:
-        raise InputError(f"reference: {name!r} is neither a loss nor a method. {suggest(name.lower(), shipped)}")
+        raise InputError(f"{key}: {name!r} is neither a loss nor a method. {suggest(name.lower(), shipped)}")
     with suppress(InputError):
         return "method", schema.plugin("method", name).name
-    with blaming("reference"):
+    with blaming(key):
         return "loss", schema.plugin("loss", name).name
 
 
@@ -173,7 +178,7 @@ def _check(name: str, source: str, entries: dict[str, Any], schema: Schema) -> S
     for key in fixed:
         schema.field(key, also_valid=[*own, _SPACE + key.partition(".")[2].partition(".")[2]])
     options = build(StudyOptions, entries)
-    controls = [schema.plugin("loss", control).name for control in options.controls]
+    controls = [_loss_or_method("controls", control, schema)[1] for control in options.controls]
     objective = options.objective.lower()
     if objective not in OBJECTIVES:
         raise InputError(f"search.objective: {objective!r} is unknown. {suggest(objective, OBJECTIVES)}")
@@ -214,7 +219,7 @@ def _with_reference(study: Study, kind: str, name: str) -> Study:
     """A reference that the study does not list is trained as well."""
     options, space = replace(study.options, reference=name), study.space
     listed = space.choices.get(kind) or [study.fixed.get(kind)]
-    if kind == "method" and name not in listed:
+    if kind == "method" and name not in (*listed, *options.controls):
         if listed == [None]:
             raise InputError(f"reference: {name} is a method, so name the others as method, such as [der, foster]")
         space = replace(space, choices=space.choices | {"method": [name, *listed]})
@@ -235,6 +240,8 @@ def _check_kind(study: Study) -> None:
         raise InputError("search.candidates: a tpe search needs their number, such as 40")
     elif not study.space.extremes():
         raise InputError("search.space: a tpe search needs at least one axis")
+    elif rivals := [name for name in study.options.controls if ("method", name) in study.schema.plugins]:
+        raise InputError(f"controls: {rivals[0]} is a method, and a tpe search takes only losses as controls")
     elif "split" in study.fixed or "split" in study.space:
         raise InputError("split: a tpe search always selects on validation and confirms on test")
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tal_study.data.held_out import HeldOutStream, holding_out
 from tal_study.data.stream import Task, TaskStream
 from tal_study.methods.method import Method, Phase, TaskImages
 from tal_study.networks.execution import executing
@@ -31,9 +32,10 @@ class IncrementalRun:
     def __init__(
         self, config: RunConfig, make_method: Callable[[], Method], stream: TaskStream, device: torch.device
     ) -> None:
-        self.config, self.stream, self.device = config, stream, device
+        self.config, self.device = config, device
         seed_everything(derive_seed(config.seed))
         self.method = make_method()
+        self.stream = stream = holding_out(stream, self.method.held_out_share(self.method.options))
         pipeline = (CachedPipeline if stream.views else Pipeline)(config).to(device)
         self.trainer = Trainer(self.method, config, pipeline, Acceleration.default(config, device))
         # Small images fit many to a batch; large ones must fit wherever training did.
@@ -104,11 +106,12 @@ class IncrementalRun:
 
     def _train(self, task: Task) -> Iterator[Epoch]:
         images, labels = self.load(task)
+        self._counts = task.counts
         stored, self._resumed = self._resumed.get("phases", []), {}
         # Ended phases are replayed from their last states, since the code between phases reads those weights.
         for phase in self.begin(task):
             phase_images, phase_labels = self._chosen(task, phase, images, labels)
-            self._counts = tuple(phase_labels.bincount(minlength=task.total).tolist())
+            self._count(task, phase_labels)
             self._phase = self.trainer.fit(task, phase, phase_images, phase_labels)
             if stored:
                 self._phase.load_state_dict(stored.pop(0))
@@ -118,7 +121,18 @@ class IncrementalRun:
             self._phase = None
         self._ended_phases.clear()
 
+    def _count(self, task: Task, labels: Tensor) -> None:
+        """A loss that weighs classes by their counts must have those of the images that it is about to see."""
+        counts = tuple(labels.bincount(minlength=task.total).tolist())
+        if counts != self._counts:
+            self._counts = counts
+            self.method.criterion.begin_task(replace(task, counts=counts))
+
     def _chosen(self, task: Task, phase: Phase, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        if phase.held_out:
+            if not isinstance(self.stream, HeldOutStream):
+                raise ValueError(f"phase '{phase.name}' wants held-out images, but the method's held_out_share is 0")
+            return self._read(*rows_and_labels(self.stream.held_out_rows(task)))
         if phase.images is None:
             return images, labels
         rows, on_host = self._rows(task)
@@ -137,7 +151,9 @@ class IncrementalRun:
 
     def load(self, task: Task) -> tuple[Tensor, Tensor]:
         """The task's images and the memory, on the device."""
-        rows, labels = self._rows(task)
+        return self._read(*self._rows(task))
+
+    def _read(self, rows: np.ndarray, labels: Tensor) -> tuple[Tensor, Tensor]:
         first = torch.from_numpy(self.stream.read(rows[:1]))
         images = first.new_empty(len(rows), *first.shape[1:], device=self.device)
         for start in range(0, len(rows), _LOAD_CHUNK):

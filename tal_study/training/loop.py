@@ -31,7 +31,7 @@ def derive_seed(*parts: object) -> int:
 
 def learning_rate(config: RunConfig, task: Task, phase: Phase, epoch: int) -> float:
     """The rate in `epoch`, counted from 0."""
-    lr, epochs = phase.lr or config.lr, phase.epochs or config.epochs
+    lr, epochs = (phase.lr or config.lr) * phase.lr_factor, phase.epochs or config.epochs
     schedule = "cosine" if phase.cosine else config.schedule if phase.lr_steps is None else "steps"
     if schedule == "constant":
         return lr

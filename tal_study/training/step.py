@@ -19,6 +19,8 @@ def _set_modes(method: Method, phase: Phase) -> tuple[list[Tensor], list[Tensor]
         own = list(module.parameters())
         if own and not any(parameter.requires_grad for parameter in own):
             module.training = False  # or a frozen layer's BatchNorm statistics would still move
+        if phase.holds_statistics and getattr(module, "track_running_stats", False):
+            module.training = False
     free, in_phase = [p for p in method.parameters() if p.requires_grad], set(moving.parameters())
     trained: list[Tensor] = [parameter for parameter in free if parameter in in_phase]
     if not trained:

@@ -10,6 +10,7 @@ from typing import Any
 
 from tal_study.data.cache import prepare
 from tal_study.data.dataset import Dataset
+from tal_study.data.held_out import holding_out
 from tal_study.data.shelf import Entry
 from tal_study.data.sources import is_the_published_set
 from tal_study.data.stream import TaskStream
@@ -115,6 +116,9 @@ class Planner:
         settings |= {"tasks": len(stream.sizes) if even else tuple(stream.sizes), "data.classes": sum(stream.sizes)}
 
         plugins = {kind: self.schema.plugin(kind, settings[kind]) for kind in BASES}
+        method: Any = plugins["method"].cls
+        # Refuses a memory or a class that has no image to spare.
+        holding_out(stream, method.held_out_share(build(method.Options, settings, plugins["method"].prefix)))
         # Where the class order follows the seed, a cell's seeds must still share one λ.
         task_steps = self._typical_steps(
             self.stream(complete | {"seed": 0}), settings["batch_size"], settings["epochs"]

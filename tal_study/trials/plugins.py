@@ -13,13 +13,16 @@ import tal_study
 from tal_study.losses.controls import CE, Balanced
 from tal_study.losses.criterion import Criterion
 from tal_study.losses.tal_criterion import TAL
+from tal_study.methods.bic import BiC
 from tal_study.methods.der import DER
+from tal_study.methods.eeil import EEIL
 from tal_study.methods.foster import FOSTER
 from tal_study.methods.icarl import ICaRL
 from tal_study.methods.memo import MEMO
 from tal_study.methods.method import Method
 from tal_study.methods.replay import Finetune, Replay
 from tal_study.methods.tagfex import TagFex
+from tal_study.methods.wa import WA
 from tal_study.networks.backbone import Backbone
 from tal_study.networks.component import Component
 from tal_study.networks.resnets import ResNet8, ResNet18, ResNet20, ResNet32
@@ -32,7 +35,7 @@ from tal_study.util.files import digest
 
 BASES: dict[str, type[Component]] = {"method": Method, "loss": Criterion, "backbone": Backbone}
 _SHIPPED: dict[str, list[type[Component]]] = {
-    "method": [ICaRL, FOSTER, MEMO, DER, TagFex, Replay, Finetune],
+    "method": [ICaRL, FOSTER, MEMO, DER, TagFex, BiC, WA, EEIL, Replay, Finetune],
     "loss": [TAL, CE, Balanced],
     "backbone": [ResNet8, ResNet20, ResNet32, ResNet18, Timm],
 }

@@ -2,7 +2,7 @@ from copy import deepcopy
 
 import pytest
 import torch
-from support.training import ARMS, SHORT, make_run, planned, same_state, scores
+from support.training import ARMS, SHORT, SHORT_CORRECTIONS, make_run, planned, same_state, scores
 from torch import nn
 
 from tal_study.data.stream import Task
@@ -37,12 +37,14 @@ def watch_phases(run):
         calls.clear()
         fitted = fit(task, phase, images, labels)
         list(fitted)
-        steps = run.config.epochs * -(-len(images) // run.config.batch_size)
-        assert calls == [True] * steps * (phase.name != "compress" and run.method.uses_criterion)
+        steps = (phase.epochs or run.config.epochs) * -(-len(images) // run.config.batch_size)
+        assert calls == [True] * steps * (phase.name not in ("compress", "correct") and run.method.uses_criterion)
         for key, value in run.method.state_dict().items():
             owner = key.rpartition(".")[0]
             if owner not in trained:
                 assert torch.equal(value, before[key]), f"{key} is frozen in {phase.name}"
+            elif key.endswith("running_mean") and phase.holds_statistics:
+                assert torch.equal(value, before[key]), f"{key} is held in {phase.name}"
             elif key.endswith(("weight", "running_mean")):
                 assert not torch.equal(value, before[key]), f"{key} trains in {phase.name}"
         return fitted
@@ -53,6 +55,7 @@ def watch_phases(run):
 @pytest.mark.parametrize(("method", "loss"), ARMS)
 def test_it_learns_keeps_frozen_parts_steps_without_the_host_and_resumes_exactly(method, loss, monkeypatch):
     settings = SHORT | {"method": method, "loss": loss, "epochs": 3, "batch_size": 24, "tal.lambda": 0.9}
+    settings |= SHORT_CORRECTIONS
     unbroken, records, checkpoints = make_run(settings), [], []
     watch_phases(unbroken)
     for event in unbroken:
@@ -89,7 +92,7 @@ GROWING = [464_154, 466_799, 470_009, 528_319]
 @pytest.mark.parametrize(
     ("method", "extra", "totals", "trainable"),
     [
-        *((method, {}, SINGLE, SINGLE) for method in ("icarl", "replay", "finetune")),
+        *((method, {}, SINGLE, SINGLE) for method in ("icarl", "wa", "eeil", "replay", "finetune")),
         ("der", {}, [464_154, 930_303, 1_397_017, 4_699_855], GROWING),
         ("memo", {}, [464_154, 818_287, 1_172_985, 3_691_711], GROWING),
         ("foster", {}, [464_154, 931_538, 934_128, 952_258], [464_154, 467_384, 469_324, 482_904]),

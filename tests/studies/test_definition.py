@@ -39,6 +39,7 @@ def trials(study, overrides=()):
         ("method: icral", "Did you mean icarl?"),
         ("method: [icarl, der]", "list them under search.space"),
         ("controls: [cee]", "Did you mean ce?"),
+        ("controls: [bic]\nsearch: {kind: tpe, candidates: 3, space: {tal.r: [1, 2]}}", "only losses as controls"),
         ("seeds: []", "seeds: needs at least one"),
         ("epochs: 2.5", "epochs: must be a whole number"),
         ("lr: nan", "lr: must be a number"),
@@ -100,6 +101,13 @@ def test_only_the_protocol_is_required():
     assert [settings["loss"] for settings in trials(study_file("protocol: digits"))] == ["tal"]
 
 
+@pytest.mark.parametrize("extra", [[], ["reference=bic"], ["reference=tal"]], ids=str)
+def test_a_method_as_a_control_runs_once_per_seed_under_ce(extra):
+    planned = trials("rivals", ["protocol=digits", "seeds=[0]", "tal.r=[1,2]", *extra])
+    arms = sorted(f"{trial['method']} {trial['loss']}" for trial in planned)
+    assert arms == ["bic ce", "eeil ce", "icarl balanced", "icarl ce", "icarl tal", "icarl tal", "wa ce"]
+
+
 def test_each_point_runs_once_and_controls_are_not_multiplied_by_tal_settings():
     planned = trials("quickstart", ["method=[icarl,der]", "tal.r=[1,1.0,2]", "controls=[ce,balanced]"])
     losses = [settings["loss"] for settings in planned]
@@ -130,7 +138,7 @@ def test_every_shipped_study_plans(name, count):
     plan = tal_study.plan(name, ["protocol=digits"])
     assert plan.new == count if count else plan.new > 0 and plan.to_come > 100
     assert name in tal_study.catalog()["Studies"]
-    assert len(shipped_studies()) == 6
+    assert len(shipped_studies()) == 7
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(capsys):

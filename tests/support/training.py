@@ -10,7 +10,8 @@ from tal_study.trials.stream import open_tasks
 
 FAULTY = Path(__file__).with_name("faulty.py")
 SHORT = {"protocol": "digits", "data.classes": 6, "tasks": 3, "epochs": 2}
-METHODS = ("icarl", "foster", "memo", "der", "tagfex", "replay")
+SHORT_CORRECTIONS = {"bic.epochs": 4, "eeil.epochs": 4}
+METHODS = ("icarl", "foster", "memo", "der", "tagfex", "bic", "wa", "eeil", "replay")
 ARMS = [*((method, loss) for method in METHODS for loss in ("ce", "tal", "balanced")), ("finetune", "ce")]
 TINY_IMAGES = {"protocol": "images", "backbone": "resnet8", "image_size": 8, "crop_ratio": 1, "epochs": 1}
 

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from support.training import METHODS, SHORT, make_run, same_state, scores
+from support.training import METHODS, SHORT, SHORT_CORRECTIONS, make_run, same_state, scores
 from torch.nn import functional as F
 
 from tal_study import TAL, Criterion
@@ -65,9 +65,11 @@ def test_a_capture_is_used_only_if_it_proves_itself_and_never_changes_the_result
 
 @pytest.mark.parametrize(("method", "optimiser"), [*((method, "sgd") for method in METHODS), ("icarl", "adamw")])
 def test_every_shipped_method_passes_the_checks(method, optimiser):
-    run, acceleration = new_run(faithful, method=method, optimiser=optimiser, lr=0.01)
+    # With so large a memory, the phases that correct have enough full batches to be captured.
+    settings = SHORT_CORRECTIONS | {"memory.per_class": 50, "bic.hold_out": 0.3} if method in ("bic", "eeil") else {}
+    run, acceleration = new_run(faithful, method=method, optimiser=optimiser, lr=0.01, **settings)
     scores(run)
-    assert (acceleration.fallbacks, acceleration.captured_phases) == ([], 2 + (method == "foster"))
+    assert (acceleration.fallbacks, acceleration.captured_phases) == ([], 2 + (method in ("foster", "bic", "eeil")))
 
 
 def test_after_a_replay_that_differs_the_next_phase_tries_again():

@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support.training import SHORT
+from support.training import SHORT, SHORT_CORRECTIONS
 from torch.nn.modules.module import register_module_forward_hook
 
 from tal_study import train
+from tal_study.training.augment import Pipeline
 from tal_study.trials.plugins import BUILT_IN
 
-SETTINGS = SHORT | {"epochs": 3, "batch_size": 64, "checkpoint_minutes": 0}
+SETTINGS = SHORT | SHORT_CORRECTIONS | {"epochs": 3, "batch_size": 64, "checkpoint_minutes": 0}
 FORGETFUL = """
 import random, numpy, torch
 from tal_study import Criterion
@@ -48,7 +49,7 @@ def kill_after(settings, out, *where):
     """Train in a child that gets SIGKILL in the first step after the epoch at (task, phase, epoch)."""
 
     def die_there(module, *_):
-        if isinstance(module, torch.nn.Linear) and (lines := lines_of(out)):
+        if isinstance(module, Pipeline) and (lines := lines_of(out)):
             last = json.loads(lines[-1])
             if (last["task"], last["phase"], last["epoch"]) == where:
                 os.kill(os.getpid(), signal.SIGKILL)

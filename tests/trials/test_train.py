@@ -18,7 +18,7 @@ from support.commands import (
     wait_until,
     with_private_tmpfs,
 )
-from support.training import FAULTY, SHORT, TINY_IMAGES, planned
+from support.training import FAULTY, METHODS, SHORT, SHORT_CORRECTIONS, TINY_IMAGES, planned
 
 from tal_study import InputError, plan, status, train
 from tal_study.cli import main
@@ -69,14 +69,14 @@ def test_an_id_follows_what_changes_the_result_and_nothing_else():
     assert len({id_of(**change) for change in changes}) == len(changes)
 
 
-@pytest.mark.parametrize("method", ["icarl", "foster", "memo", "der", "tagfex", "replay", "finetune"])
+@pytest.mark.parametrize("method", [*METHODS, "finetune"])
 @pytest.mark.parametrize("batch_size", [2, 128])
 def test_tiny_data_finishes(tmp_path, method, batch_size):
     """One class at first, fewer images than a batch, and a last batch of one on a 1 × 1 feature map."""
     images.split_folders(tmp_path / "photos", list("abc"), train=3, test=1)
     backbone = "resnet18" if (method, batch_size) == ("replay", 2) else "resnet8"
     settings = {"data.root": "photos", "method": method, "tasks": 3, "batch_size": batch_size, "backbone": backbone}
-    trial = train(TINY_IMAGES | settings | {"lr": 0.001}, "out", quiet=True)
+    trial = train(TINY_IMAGES | SHORT_CORRECTIONS | settings | {"lr": 0.001}, "out", quiet=True)
     assert trial.status == "done", trial.result
     assert ("nme_a_mean" in trial.metrics) == (method != "finetune")
 
