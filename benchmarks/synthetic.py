@@ -28,13 +28,13 @@ def fabricate(study: Path | str, overrides: Any, out: Path, outcome: Outcome) ->
     while driver.queue.waiting:
         batch = [driver.queue.take() for _ in range(len(driver.queue.waiting))]
         for trial in batch:
-            store(driver.folder.trial(trial.id).path, trial.plan, outcome(trial.settings))
+            store(driver.folder.trial(trial.id).path, trial.plan, outcome(trial.settings), trial.until)
         for trial in batch:
             driver.queue.settle(trial.id)
     return driver
 
 
-def store(path: Path, plan: TrialPlan, outcome: float | str) -> None:
+def store(path: Path, plan: TrialPlan, outcome: float | str, until: int | None = None) -> None:
     if outcome == "pending":
         return
     files: dict[str, Any] = {layout.RESULT: {"status": outcome, "error": "made up", "seconds": 1.0, "ended": 1.8e9}}
@@ -42,6 +42,8 @@ def store(path: Path, plan: TrialPlan, outcome: float | str) -> None:
         totals = list(accumulate(plan.task_sizes))
         tasks = [_task(plan, number, total, outcome) for number, total in enumerate(totals, 1)]
         result = {"status": "done", "metrics": summarise(tasks), "seconds": float(len(tasks)), "ended": 1.8e9}
+        if until and until < len(tasks):
+            tasks, result = tasks[:until], {"status": "stopped", "seconds": float(until), "ended": 1.8e9}
         attempt = {"started": 1.8e9 - len(tasks), "device": "none", "threads": 1}
         files = {layout.TASKS: tasks, layout.ENVIRONMENT: [attempt], layout.RESULT: result}
         (path / layout.EPOCHS).write_text("".join(json.dumps(_epoch(task["task"])) + "\n" for task in tasks))

@@ -8,7 +8,8 @@ from support.commands import REPOSITORY, trials_in
 
 import tal_study
 from tal_study.settings.fields import fields_of
-from tal_study.studies.definition import StudyOptions, load_study
+from tal_study.studies.definition import load_study
+from tal_study.studies.study import StudyOptions
 from tal_study.trials.schema import Schema
 
 PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md")]

@@ -99,7 +99,11 @@ class Cell:
     @property
     def shortfall(self) -> str:
         """Such as "2 of 3, 1 diverged"; empty when every seed is done."""
-        others = [f"{self.counts[state]} {state}" for state in ("diverged", "failed", "pending") if self.counts[state]]
+        others = [
+            f"{self.counts[state]} {state}"
+            for state in ("diverged", "failed", "stopped", "pending")
+            if self.counts[state]
+        ]
         return ", ".join([f"{len(self.done)} of {len(self.trials)}", *others]) if others else ""
 
 

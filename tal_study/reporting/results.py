@@ -12,6 +12,7 @@ from tal_study.reporting.labels import assignments, loss_rank
 from tal_study.reporting.recipes import recipes_of
 from tal_study.reporting.reference import DEFAULT_REFERENCE, Reference, named_among
 from tal_study.reporting.winners import standing_winners
+from tal_study.settings.fields import text_of
 from tal_study.storage.folder import StudyFolder, merged_searches, merged_trials
 from tal_study.storage.metrics import METRICS
 from tal_study.storage.search_record import SearchRecord
@@ -71,11 +72,25 @@ class Results:
         for search in self.searches:
             for cell in standing_winners(search, self.cell_by_id):
                 cell.in_search = "winner"
+            for winner in (winner for winner in search.winners if winner.cell in self.cell_by_id):
+                for key in self.cell_by_id.keys() & winner.rivals:
+                    self._seat(self.cell_by_id[key], self.cell_by_id[winner.cell].recipe)
+
+    def _seat(self, rival: Cell, recipe: Recipe) -> None:
+        """A control that had its own search meets the winner at its own best settings, which its name then shows."""
+        rival.in_search, home = None, rival.recipe
+        if home is not recipe:
+            differing = (key for key, value in home.settings.items() if recipe.settings.get(key) != value)
+            rival.loss_version |= {key: text_of(home.settings[key]) for key in differing}
+            home.cells.remove(rival)
+            recipe.cells.insert(0, rival)
+            rival.recipe = recipe
+            self.recipes = [other for other in self.recipes if other.cells]
 
     @cached_property
     def compared(self) -> list[Recipe]:
         """All recipes but those of a search's candidates, whose scores chose the winners, and of overtaken winners."""
-        candidates = {candidate.cell for search in self.searches for candidate in search.candidates}
+        candidates = {candidate.cell for search in self.searches for candidate in search.all_candidates}
         searched = {self.cell_by_id[key].recipe for key in candidates & self.cell_by_id.keys()}
         overtaken = {r for r in self.recipes if r.only_confirms and not any(arm.winners for arm in r.arms.values())}
         return [recipe for recipe in self.recipes if recipe not in searched and recipe not in overtaken]

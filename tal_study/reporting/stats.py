@@ -1,14 +1,16 @@
 """Paired t statistics, and the correction for making many comparisons."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from scipy.special import stdtr, stdtrit
+from scipy.special import nctdtr, stdtr, stdtrit
 
-LEVEL = 0.05
+LEVEL, POWER = 0.05, 0.8
+MOST_SEEDS = 1000
 Seed = int | tuple[Any, int]  # where class orders are pooled, the order comes first
 BySeed = Mapping[Seed, float]
 # Accuracies are ratios of counts, so a spread this small is rounding.
@@ -51,6 +53,18 @@ class Estimate:
     @property
     def high(self) -> float:
         return self.mean + self.margin
+
+    @property
+    def seeds_to_detect(self) -> int | None:
+        """The fewest with which a true mean and spread like these give an interval clear of 0 four times in five."""
+        if not self.std > _NO_SPREAD:
+            return None
+
+        def is_enough(n: int) -> bool:
+            missed = nctdtr(n - 1, abs(self.mean) / self.std * math.sqrt(n), stdtrit(n - 1, 1 - LEVEL / 2))
+            return not missed > 1 - POWER  # far out in the tail, SciPy gives NaN
+
+        return 2 + bisect_left(range(2, MOST_SEEDS + 1), True, key=is_enough)
 
     @property
     def p(self) -> float:

@@ -14,7 +14,7 @@ def standing_winners(search: SearchRecord, cells: Mapping[str, Cell]) -> dict[Ce
     current = {winner.cell: search.candidates[winner.candidate or 0] for winner in search.winners}
     earlier = defaultdict(list)
     for cell in (cells[key] for key in search.confirmed_cells if key in cells and key not in current):
-        if cell.has_ended:
+        if cell.has_ended and cell.loss not in search.controls:
             earlier[_contest(cell)].append(cell)
     standing: dict[Cell, Candidate | None] = {}
     for cell in (cells[key] for key in current if key in cells):

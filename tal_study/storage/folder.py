@@ -174,4 +174,4 @@ def _search_reach(search: SearchRecord) -> tuple[int, ...]:
 
 
 def _reach(trial: StoredTrial) -> tuple[int, int]:
-    return ("pending", "failed", "diverged", "done").index(trial.status), len(trial.tasks)
+    return ("pending", "failed", "stopped", "diverged", "done").index(trial.status), len(trial.tasks)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, Literal
 
 from tal_study.storage.metrics import METRICS, lower_is_better
 from tal_study.storage.search_record import Axes, Point
-from tal_study.storage.stored_trial import StoredTrial
 
 if TYPE_CHECKING:
     import optuna
@@ -24,13 +24,13 @@ class Range:
     scale: Literal["linear", "log", "log(1-x)"]
 
 
-def score_of(objective: str, trials: list[StoredTrial], controls: list[StoredTrial]) -> float | None:
-    """The mean over seeds, less that of the `ce` trials for a gain. None unless every one of them has it."""
+def score_of(objective: str, trials: list[dict[str, float]], controls: list[dict[str, float]]) -> float | None:
+    """From each seed's metrics: the mean, less the controls' for a gain. None unless every one of them has it."""
     metric = objective.removesuffix("_gain")
     groups = [trials] if metric == objective else [trials, controls]
-    if not all(group and all(metric in trial.metrics for trial in group) for group in groups):
+    if not all(group and all(metric in metrics for metrics in group) for group in groups):
         return None
-    mean, *baseline = (fmean(trial.metrics[metric] for trial in group) for group in groups)
+    mean, *baseline = (fmean(metrics[metric] for metrics in group) for group in groups)
     return mean - sum(baseline)
 
 
@@ -82,20 +82,17 @@ def new_optuna_study(objective: str, name: str = "search", storage: Any = None) 
     return optuna.create_study(study_name=name, storage=storage, direction=direction)
 
 
-def optuna_trial(space: Axes, point: Point, state: str, score: float | None = None, **attributes: Any) -> Any:
+def optuna_trial(
+    space: Axes, point: Point, state: str, score: float | None = None, early: Sequence[float] = (), **attributes: Any
+) -> Any:
     import optuna
 
     own = {key: axis for key, axis in space.items() if key in point}
     return optuna.trial.create_trial(
         state=optuna.trial.TrialState[state],
         value=score,
+        intermediate_values=dict(enumerate(early, 1)),
         params={parameter_name(key, axis): mirrored(axis, point[key]) for key, axis in own.items()},
         distributions=distributions(own),
         user_attrs=attributes,
     )
-
-
-def add_point(study: optuna.Study, space: Axes, point: Point) -> int:
-    """Add it as running, and return the number by which to tell its score."""
-    study.add_trial(optuna_trial(space, point, "RUNNING"))
-    return len(study.get_trials(deepcopy=False)) - 1

@@ -19,13 +19,14 @@ class Status:
     waiting: int  # includes the trials that a search has yet to propose
     seconds_left: float | None  # None until some trial has been timed
     details: list[str]
+    stopped: int = 0  # early, by a search
 
     @property
     def complete(self) -> bool:
         return not (self.running or self.failed or self.waiting)
 
     def __str__(self) -> str:
-        states = ("done", "running", "diverged", "failed", "waiting")
+        states = ("done", "running", "diverged", "failed", "waiting", *["stopped"] * bool(self.stopped))
         lines = ["Trials: " + ", ".join(f"{getattr(self, state)} {state}" for state in states)]
         if not self.complete and self.seconds_left is not None:
             pace = "" if self.running else " on one worker; nothing is running, so rerun the study to go on"
@@ -52,7 +53,7 @@ def status_of(trials: list[StoredTrial], to_come: int = 0) -> Status:
             details.append(f"{state}: {trial.name} ({trial.id}): {detail}")
     work = work_left(trials, to_come)
     return Status(
-        **{state: counts[state] for state in ("done", "running", "diverged", "failed")},
+        **{state: counts[state] for state in ("done", "running", "diverged", "failed", "stopped")},
         waiting=counts["waiting"] + to_come,
         seconds_left=None if work is None else work / max(1, counts["running"]),
         details=details,
@@ -67,7 +68,7 @@ def work_left(trials: list[StoredTrial], to_come: int = 0) -> float | None:
         recipe = trial.plan.recipe
         if trial.status == "done":
             timed[recipe].append(trial.result["seconds"])
-        elif trial.status not in ENDED:
+        elif trial.status not in (*ENDED, "stopped"):
             progress = trial.progress() if trial.started else 0.0
             left[recipe] += 1 - progress
             if progress:

@@ -77,7 +77,7 @@ class StoredTrial:
     @property
     def dropped(self) -> bool:
         """It is unfinished, and the latest run no longer wanted it."""
-        return self.status not in ENDED and (self.path / DROPPED).exists() and not self.running
+        return self.status in ("pending", "failed") and (self.path / DROPPED).exists() and not self.running
 
     @property
     def running(self) -> bool:

@@ -11,10 +11,26 @@ LookUp = Callable[[str], StoredTrial]
 class Schedule:
     """The defaults are those of a schedule that knows all its trials from the start."""
 
-    trials: dict[str, Trial]  # planned so far, in the order in which to run them
     probes: Sequence[Trial] = ()  # stand for the trials that are not planned yet
+    other_probes: Sequence[Trial] = ()
     key: str | None = None  # of its stored history
     in_flight: int = 0
+    retries_failures = False  # once within a run, where later trials wait for the result
+
+    def __init__(self) -> None:
+        self.trials: dict[str, Trial] = {}  # planned so far
+        self.until: dict[str, int | None] = {}  # the last task that is wanted of each, or None for all
+        self.requests: list[str] = []  # in the order in which to run them; a trial recurs when more of it is wanted
+        self.given_up: set[str] = set()  # failed in this run, and will not be tried again in it
+
+    def request(self, trial: Trial, until: int | None = None) -> None:
+        before = self.until.get(trial.id, 0)
+        if before is not None and (until is None or until > before):
+            self.trials[trial.id], self.until[trial.id] = trial, until
+            self.requests.append(trial.id)
+
+    def notes(self) -> list[str]:
+        return []
 
     @property
     def to_come(self) -> int:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tal_study.settings.fields import Field
+from tal_study.settings.fields import Field, text_of
 from tal_study.storage.optuna_space import Range
+from tal_study.storage.search_record import Point
+from tal_study.studies.study_file import flatten
 from tal_study.trials.schema import Schema
-from tal_study.util.errors import InputError
+from tal_study.util.errors import InputError, suggest
 
 RANGE_PARTS = ("low", "high", "log")
 _LOG_BY_DEFAULT = ("TAL.Options.lam", "TAL.Options.r", "TAL.Options.horizon", "RunConfig.lr", "RunConfig.backbone_lr")
@@ -48,6 +50,23 @@ def parse_space(entries: dict[str, Any], schema: Schema) -> Space:
     if both := choices.keys() & parts.keys():
         raise InputError(f"search.space.{min(both)}: given twice, as a list and as a range")
     return Space(choices, {key: _range(schema.field(key), given) for key, given in parts.items()})
+
+
+def parse_start(given: Any, space: Space, schema: Schema) -> list[Point]:
+    """Points to try first. What one leaves out is sampled."""
+    if not isinstance(given, list | tuple) or not all(isinstance(point, dict) for point in given):
+        raise InputError("expected a list of points, such as [{tal.lambda: 0.995, tal.r: 1}]")
+    return [{key: _coordinate(key, value, space, schema) for key, value in flatten(point).items()} for point in given]
+
+
+def _coordinate(key: str, given: Any, space: Space, schema: Schema) -> Any:
+    if key not in space:
+        raise InputError(f"{key} is not an axis. {suggest(key, space.extremes())}")
+    value = schema.parse(key, given)
+    span = space.ranges.get(key)
+    if not (span.low <= value <= span.high if span else value in space.choices[key]):
+        raise InputError(f"{key}={text_of(value)} lies outside search.space")
+    return value if span else text_of(value)
 
 
 def _range(field: Field, given: dict[str, Any]) -> Range:

@@ -40,9 +40,10 @@ def _state(has_ended: bool, score: float | None) -> str:
 
 
 def _candidates(search: SearchRecord) -> list[Any]:
+    states = ("PRUNED" if c.stopped else _state(c.has_ended, c.score) for c in search.candidates)
     return [
-        optuna_trial(search.space, c.point, _state(c.has_ended, c.score), c.score, ids=c.trials)
-        for c in search.candidates
+        optuna_trial(search.space, c.point, state, c.score, c.early, ids=c.trials)
+        for c, state in zip(search.candidates, states, strict=True)
     ]
 
 
@@ -57,7 +58,7 @@ def _cells(trials: list[StoredTrial], objective: str) -> list[Any]:
     exported = []
     for point, members in zip(points, cells.values(), strict=True):
         paired = [controls.get((trial.plan.recipe, trial.settings["seed"])) for trial in members]
-        score = score_of(objective, members, [control for control in paired if control] if all(paired) else [])
+        score = score_of(objective, [trial.metrics for trial in members], [t.metrics if t else {} for t in paired])
         own = {
             key: _choice(value) if "choices" in space[key] else value for key, value in point.items() if key in space
         }

@@ -54,7 +54,7 @@ class TaskResult:
 
 @dataclass(frozen=True)
 class Ended:
-    status: Literal["done", "diverged", "failed"]
+    status: Literal["done", "diverged", "failed", "stopped"]
     details: dict[str, Any]  # the rest of result.json
     traceback: str = ""
     # Where the settings are not to blame, another process may succeed.

@@ -37,6 +37,7 @@ _FREE_OF_PROTOCOL = (*PLACEMENT_KEYS, "method", "loss", "seed", "precision", "ta
 class Trial:
     plan: TrialPlan
     placement: dict[str, Any]  # paths and devices, which may differ between attempts
+    until: int | None = None  # a search may want only its first tasks for now
 
     @property
     def id(self) -> str:

@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
 from tal_study.networks.weights import source_of
-from tal_study.settings.config import Augmentation, RunConfig
+from tal_study.settings.config import PLACEMENT_KEYS, Augmentation, RunConfig
 from tal_study.settings.fields import Field, fields_of, normal_key
 from tal_study.settings.protocols import PROTOCOLS
 from tal_study.trials.plugins import BASES, BUILT_IN, Plugin, find
 from tal_study.util.errors import InputError, suggest
 
 MEMORY_KEYS = ("memory.per_class", "memory.total")
+_UNSCOPED = ("method", "loss", "seed", "split", *PLACEMENT_KEYS)
 Overrides = Mapping[str, Any] | Sequence[str]
 
 
@@ -40,6 +42,7 @@ class Schema:
         self.folders = folders
         self.plugins: dict[tuple[str, str], Plugin] = {}
         self.fields: dict[str, Field] = dict(fields_of(RunConfig))
+        self.scoped: dict[str, tuple[str, str]] = {}  # `der.lr` is `lr` where the method is `der`
         for kind, names in BUILT_IN.items():
             for name in names:
                 self.plugin(kind, name)
@@ -56,6 +59,20 @@ class Schema:
     def options_of(self, kind: str) -> set[str]:
         return {key for (its_kind, _), plugin in self.plugins.items() if its_kind == kind for key in plugin.fields}
 
+    def learn_scope(self, key: str) -> None:
+        """Make `key` known if it is a method's name followed by a setting that every method has."""
+        for (kind, _), plugin in self.plugins.items():
+            inner = key.removeprefix(plugin.prefix)
+            if kind == "method" and key not in self.fields and inner in self.fields and inner not in _UNSCOPED:
+                self.fields[key] = replace(self.fields[inner], key=key, excludes="")
+                self.scoped[key] = plugin.name, inner
+
+    def unscoped(self, given: dict[str, Any]) -> dict[str, Any]:
+        method = given.get("method") or PROTOCOLS.get(given.get("protocol", ""), {}).get("method", RunConfig.method)
+        own = {inner: given[key] for key, (its, inner) in self.scoped.items() if key in given and its == method}
+        displaced = {*self.scoped, *(other for key in own for other in self.alternatives(key))}
+        return {key: value for key, value in given.items() if key not in displaced} | own
+
     def alternatives(self, key: str) -> list[str]:
         """The keys that cannot be given together with this one."""
         return [other for pair in self._exclusive if key in pair for other in pair if other != key]
@@ -68,6 +85,7 @@ class Schema:
     def parse(self, key: str, value: Any) -> Any:
         """The one canonical form of a value, so that equal settings give equal ids."""
         parsed = self.field(key).parse(value)
+        key = self.scoped.get(key, (None, key))[1]
         if key in BASES:
             return self.plugin(key, parsed).name
         if key == "protocol":

@@ -48,7 +48,7 @@ class TrialStream:
     def __iter__(self) -> Iterator[Event]:
         try:
             yield from self._train()
-            ended = Ended("done", {"metrics": summarise(self.tasks)})
+            ended = Ended("stopped", {}) if self._is_far_enough else Ended("done", {"metrics": summarise(self.tasks)})
         except Diverged as error:
             ended = Ended("diverged", {"error": str(error), "task": error.task, "epoch": error.epoch})
         except (Exception, SystemExit) as error:  # a plug-in's sys.exit() is no result
@@ -57,6 +57,10 @@ class TrialStream:
         if self.tasks and "lowest_q" in self.tasks[-1]["per_class"]:
             costs["q_below_zero"] = min(self.tasks[-1]["per_class"]["lowest_q"]) < 0
         yield replace(ended, details=ended.details | costs)
+
+    @property
+    def _is_far_enough(self) -> bool:
+        return self.trial.until is not None and self.trial.until <= len(self.tasks) < len(self.trial.plan.task_sizes)
 
     def _train(self) -> Iterator[Event]:
         trial, environment = self.trial, take_device(self.device)
@@ -67,6 +71,8 @@ class TrialStream:
             self.device,
         )
         yield from self._resume(run, environment)
+        if self._is_far_enough:
+            return
         fallbacks, noted, saved_at = run.trainer.acceleration.fallbacks, 0, time.monotonic()
         for event in run:
             yield from map(Note, fallbacks[noted:])
@@ -78,6 +84,8 @@ class TrialStream:
                 yield _progress(run.progress())
             else:
                 yield from self._commit(run, event)
+                if self._is_far_enough:
+                    return
             saved_at = time.monotonic()
         features = io.BytesIO()
         np.savez_compressed(features, **run.sample_features())  # type: ignore[arg-type]

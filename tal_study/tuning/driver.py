@@ -10,8 +10,8 @@ from tal_study.data.cache import cache_home
 from tal_study.data.shelf import Entry
 from tal_study.storage.folder import StudyFolder
 from tal_study.storage.status import Status, status_of
-from tal_study.storage.stored_trial import ENDED, StoredTrial
-from tal_study.studies.definition import blaming, load_study
+from tal_study.storage.stored_trial import StoredTrial
+from tal_study.studies.definition import load_study
 from tal_study.studies.grid import Grid
 from tal_study.studies.preview import Plan, describe_horizons, describe_tasks, oscillating_cells
 from tal_study.studies.search import Search
@@ -27,7 +27,7 @@ from tal_study.tuning import ray_connection
 from tal_study.tuning.progress import showing_progress
 from tal_study.tuning.queue import TrialQueue
 from tal_study.tuning.resources import allot, this_machine
-from tal_study.util.errors import InputError
+from tal_study.util.errors import InputError, blaming
 from tal_study.util.wording import counted
 
 if TYPE_CHECKING:
@@ -146,12 +146,12 @@ class Driver:
 
     def _samples(self) -> list[Trial]:
         """One trial for each combination of components."""
-        trials = [*self.schedule.trials.values(), *self.schedule.probes]
+        trials = [*self.schedule.trials.values(), *self.schedule.probes, *self.schedule.other_probes]
         return list({tuple(trial.settings[kind] for kind in BASES): trial for trial in trials}.values())
 
     def _plan(self) -> Plan:
         trials = list(self.schedule.trials.values())
-        new = [trial for trial in trials if self.queue.stored(trial.id).status not in ENDED]
+        new = [trial for trial in trials if self.queue.is_due(trial.id)]
         resources = f"{self.allotment} per trial, {self.slots} at once"
         if self.schedule.in_flight:
             resources += f", {counted(self.schedule.in_flight, 'candidate')} in flight"
@@ -167,6 +167,7 @@ class Driver:
             oscillating=oscillating_cells(self.planner, new),
             notes=[
                 *self._resource_notes(),
+                *self.schedule.notes(),
                 *self.planner.notes(),
                 *self.planner.feature_notes(new),
                 *dict.fromkeys(doubt for trial in trials for doubt in trial.plan.doubts()),

@@ -36,7 +36,7 @@ class _Progress:
         summary = f"{over}/{total} trials, {duration(time.monotonic() - self.started)} so far, {remaining} left"
 
         for trial in map(queue.stored, newly_settled):
-            if trial.status != "done" or not self.live.console.is_terminal:
+            if trial.status not in ("done", "stopped") or not self.live.console.is_terminal:
                 self._print(f"{trial.status}: {trial.name}: {trial.result.get('error', summary)}")
         if self.live.console.is_terminal:
             lines = (Text(f"{trial.progress():5.0%}  {trial.name}", no_wrap=True) for trial in running[:_SHOWN_TRIALS])

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from tal_study.studies.definition import Study
+from tal_study.studies.study import Study
 from tal_study.util.errors import InputError
 from tal_study.util.machine import available_cpus
 from tal_study.util.wording import counted

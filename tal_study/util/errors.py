@@ -1,6 +1,7 @@
 """The errors that the package raises on purpose."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import SequenceMatcher, get_close_matches
 
 _MOST_LISTED = 16
@@ -24,6 +25,14 @@ class CaptureBroke(RuntimeError):
 
     The trial is sound up to its last checkpoint, and can go on in a fresh process with `cuda_graph=false`.
     """
+
+
+@contextmanager
+def blaming(source: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
 
 
 def suggest(wrong: str, choices: Iterable[str]) -> str:

@@ -13,7 +13,8 @@ import tal_study
 from benchmarks.synthetic import fabricate
 from tal_study.settings.config import PLACEMENT_KEYS
 from tal_study.settings.fields import fields_of, text_of
-from tal_study.studies.definition import StudyOptions, load_study
+from tal_study.studies.definition import load_study
+from tal_study.studies.study import StudyOptions
 from tal_study.trials.plugins import BUILT_IN
 from tal_study.trials.schema import Schema
 from tal_study.tuning.driver import Driver

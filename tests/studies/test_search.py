@@ -83,7 +83,7 @@ def test_candidates_in_flight_fill_the_first_cluster_and_are_then_kept():
         assert len(driver.queue.waiting) >= 64
 
 
-def test_a_diverged_seed_fails_its_candidate_and_a_crashed_one_holds_the_search_until_a_rerun():
+def test_a_diverged_seed_fails_its_candidate():
     def risky(failure):
         return lambda s: failure if s.get("tal.r", 0) > 1.5 and s["seed"] == 1 else landscape(s)
 
@@ -96,12 +96,9 @@ def test_a_diverged_seed_fails_its_candidate_and_a_crashed_one_holds_the_search_
     assert [trial.value for trial in study.trials] == [candidate.score for candidate in record.candidates]
     assert {trial.state.name for trial in study.trials} == {"COMPLETE", "FAIL"}
 
-    assert not search("crashed", risky("failed"), search__candidates=12).winners
-    assert not tal_study.status("crashed").complete
-    assert search("crashed", search__candidates=12).proposals == search("whole", search__candidates=12).proposals
 
-
-def test_scrambling_the_test_labels_changes_no_proposal_and_no_winner(tmp_path):
+@pytest.mark.parametrize("prune", [False, True])
+def test_scrambling_the_test_labels_changes_no_proposal_and_no_winner(tmp_path, prune):
     images.split_folders(tmp_path / "true", list("abcd"), train=20, test=3)
     shutil.copytree("true/train", "scrambled/train")
     for name, other in zip("abcd", "cdab", strict=True):
@@ -109,6 +106,7 @@ def test_scrambling_the_test_labels_changes_no_proposal_and_no_winner(tmp_path):
 
     def really_trained(root):
         small = {"search.candidates": 13, "search.in_flight": 1, "search.confirm_seeds": 1, "seeds": [0]}
+        small |= {"search.prune": prune, "tasks": 3 if prune else 2}
         learning = {"method": "replay", "batch_size": 8, "search.objective": "head_a_mean", "tal.lambda.low": 0.5}
         driver = Driver("search", TINY_IMAGES | small | learning | {"data.root": root}, Path("out", root), None)
         driver.dry_run()

@@ -70,11 +70,11 @@ def kill_a_busy_worker():
 @pytest.mark.parametrize(
     ("entries", "extension", "ray"),
     [
-        (TPE, f"search.candidates={CANDIDATES + 1}", private_ray),
+        (TPE | {"search.prune": True}, f"search.candidates={CANDIDATES + 1}", private_ray),
         pytest.param(TPE, f"search.candidates={CANDIDATES + 1}", cluster_without_our_files, marks=pytest.mark.slow),
         pytest.param(GRID, "seeds=[0,1,2]", private_ray, marks=pytest.mark.slow),
     ],
-    ids=["search", "search-no-shared-disk", "grid"],
+    ids=["pruned-search", "search-no-shared-disk", "grid"],
 )
 def test_killed_and_extended_it_ends_as_an_unbroken_study_does(entries, extension, ray):
     """The kills take turns: a worker, and then the driver."""
@@ -106,9 +106,12 @@ def test_killed_and_extended_it_ends_as_an_unbroken_study_does(entries, extensio
     assert StudyFolder.open("broken").searches() == StudyFolder.open("unbroken").searches()
     client, runs = mlflow_runs("broken")
     assert sorted(run.data.tags["trial_id"] for run in runs) == sorted(accuracies("unbroken"))
+    trials = {trial.id: trial for trial in trials_in("broken")}
     for run in runs:
-        assert run.info.status == "FINISHED"
-        assert sorted(m.step for m in client.get_metric_history(run.info.run_id, "loss/main")) == [1, 2, 3, 4, 5, 6]
+        trial = trials[run.data.tags["trial_id"]]
+        assert run.info.status == {"done": "FINISHED", "stopped": "KILLED"}[trial.status]
+        steps = sorted(metric.step for metric in client.get_metric_history(run.info.run_id, "loss/main"))
+        assert steps == list(range(1, 2 * len(trial.tasks) + 1))
 
 
 @pytest.mark.slow

@@ -1,10 +1,11 @@
-"""A TPE search: how far it has got, what it tried, and what held up on fresh seeds."""
+"""A search: how far it has got, what it tried, and what held up on fresh seeds."""
 
 from collections.abc import Iterator
 
 from tal_study.reporting.context import Block, Context, numbered
 from tal_study.reporting.labels import assignments, metric_name
 from tal_study.reporting.sections import search_plots
+from tal_study.reporting.stats import MOST_SEEDS, Estimate
 from tal_study.reporting.table import Table
 from tal_study.reporting.values import bounds, mean_and_std, named, seed_count, signed
 from tal_study.reporting.winners import standing_winners
@@ -18,8 +19,20 @@ def blocks(context: Context) -> Iterator[Block]:
         yield _progress(context, search)
         yield from _confirmation(context, name, search)
         yield from search_plots.plots(name, objective, search)
-        rows = [[assignments(c.point), i, c.score, _state(context, c)] for i, c in enumerate(search.candidates, 1)]
-        yield Table(f"{name}_candidates", f"Candidates: {objective}", ["Settings", "Candidate", "Score", "State"], rows)
+        yield _candidates(context, f"{name}_candidates", f"Candidates: {objective}", search)
+        for number, (loss, own) in enumerate(search.controls.items(), 1):
+            yield _candidates(context, f"{name}_control_{number}", f"The search of {loss} itself: {objective}", own)
+
+
+def _candidates(context: Context, name: str, title: str, search: SearchRecord) -> Table:
+    early = range(max((len(candidate.early) for candidate in search.candidates), default=0))
+    rows = [
+        [assignments(c.point), number, *([*c.early, None, None][stage] for stage in early), c.score, _state(context, c)]
+        for number, c in enumerate(search.candidates, 1)
+    ]
+    columns = ["Settings", "Candidate", *(f"Stage {stage + 1}" for stage in early), "Score", "State"]
+    note = "Stages score the first tasks only: stage 1 on one seed, and stage 2 on all." * bool(early)
+    return Table(name, title, columns, rows, note)
 
 
 def unfinished(context: Context) -> list[str]:
@@ -29,7 +42,7 @@ def unfinished(context: Context) -> list[str]:
 
 
 def _is_searching(search: SearchRecord) -> bool:
-    return bool(search.trials_to_come) or not all(candidate.has_ended for candidate in search.candidates)
+    return bool(search.trials_to_come) or not all(candidate.has_ended for candidate in search.all_candidates)
 
 
 def _confirmed(context: Context, search: SearchRecord) -> int:
@@ -57,17 +70,29 @@ def _state(context: Context, candidate: Candidate) -> str:
     return joined(candidate.state, cell.shortfall if cell and not candidate.has_ended else "", by=": ")
 
 
+def _seeds_needed(gain: Estimate) -> int | str | None:
+    needed = gain.seeds_to_detect
+    return f"over {MOST_SEEDS:,}" if needed and needed > MOST_SEEDS else needed
+
+
 def _confirmation(context: Context, name: str, search: SearchRecord) -> Iterator[Table]:
     rows = []
     for cell, candidate in standing_winners(search, context.results.cell_by_id).items():
         for metric in cell.recipe.a_means:
             gain = cell.gain(metric)
-            scores = [mean_and_std(cell.estimate(metric)), signed(gain.mean), bounds(gain), seed_count(cell, metric)]
+            scores = [
+                mean_and_std(cell.estimate(metric)),
+                signed(gain.mean),
+                bounds(gain),
+                seed_count(cell, metric),
+                _seeds_needed(gain),
+            ]
             rows.append([cell.recipe.name, metric_name(metric), named(cell), *scores, candidate and candidate.score])
-    columns = ["Baseline", "Metric", "Winner", "Test", "Gain", "95% interval", "n", "Search score"]
+    columns = ["Baseline", "Metric", "Winner", "Test", "Gain", "95% interval", "n", "Seeds needed", "Search score"]
     note = (
         f"Each was selected on validation by its search score, {metric_name(search.objective)}. The rest is from "
-        f"unused seeds, and gains are over {context.reference}."
+        f"unused seeds, and gains are over {context.reference}{', at its own best settings' * bool(search.controls)}. "
+        "Seeds needed is how many would show a gain of this size and spread four times in five."
     )
     if rows:
         yield Table(f"{name}_confirmed", "Winners, retrained on all training images", columns, rows, note, grouping=2)

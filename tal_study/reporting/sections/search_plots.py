@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,9 @@ _MOST_SLICES = 4
 
 
 def plots(name: str, objective: str, search: SearchRecord) -> Iterator[Plot]:
+    if any(candidate.early for candidate in search.candidates):  # only the first stage has a score for all
+        first = [replace(c, score=c.early[0]) if c.early else c for c in search.candidates]
+        search, objective = replace(search, candidates=first), f"{objective}, first stage"
     scored = [candidate for candidate in search.candidates if candidate.score is not None]
     if scored:
         caption = "Each point is a mean over seeds. These scores chose the winners, and so flatter them."
@@ -30,13 +34,15 @@ def plots(name: str, objective: str, search: SearchRecord) -> Iterator[Plot]:
 def _shape(name: str, objective: str, search: SearchRecord, scored: list[Candidate]) -> Iterator[Plot]:
     """How the score depends on the settings."""
     ranges = [key for key, axis in search.space.items() if "choices" not in axis]
+    ranges = [key for key in ranges if any(key in candidate.point for candidate in scored)]
     if ranges:
         caption = "Each point is a candidate, whatever its other settings."
         draw = partial(_draw_slices, search, scored, ranges[:_MOST_SLICES])
         yield Plot(f"{name}_slices", f"Score by setting: {objective}", caption, draw)
-    if len(ranges) > 1:
+    both = [candidate for candidate in scored if candidate.point.keys() >= set(ranges[:2])]
+    if len(ranges) > 1 and both:
         caption = "Scores interpolated between candidates, whatever their other settings."
-        draw = partial(_draw_contour, search, scored, ranges[:2])
+        draw = partial(_draw_contour, search, both, ranges[:2])
         yield Plot(f"{name}_contour", f"Search contour: {objective}", caption, draw)
     if len(search.space) > 1:
         caption = "Optuna's estimate of how much each setting matters. With few candidates it is rough."
@@ -76,7 +82,8 @@ def _draw_history(search: SearchRecord, figure: Any) -> None:
 
 def _draw_slices(search: SearchRecord, scored: list[Candidate], keys: list[str], figure: Any) -> None:
     for axes, key in zip(subplots(figure, 1, len(keys))[0], keys, strict=True):
-        _plot_scores(axes, _place(axes.xaxis, key, search.space[key], scored), scored)
+        own = [candidate for candidate in scored if key in candidate.point]
+        _plot_scores(axes, _place(axes.xaxis, key, search.space[key], own), own)
         axes.set(ylabel=_score_label(search))
     shared_legend(figure)
 
