@@ -22,7 +22,7 @@ _HEAD_LAG, _ADJUSTMENT = 5, 2  # points below NME, and points that logit adjustm
 def fabricate(study: Path | str, overrides: Any, out: Path, outcome: Outcome) -> Driver:
     """Plan the study as `run` does, and store a made-up result in place of training each trial."""
     driver = Driver(study, overrides, out, None)
-    driver.dry_run()
+    driver.schedule.start(slots=2)
     driver.folder.create(driver.study.name)
     driver.record_plan()
     while driver.queue.waiting:

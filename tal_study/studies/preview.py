@@ -21,6 +21,7 @@ class Plan:
     to_come: int  # about as many as a search will still propose and confirm
     tasks: list[str]
     resources: str
+    cost: str
     horizons: list[str]
     oscillating: list[str]
     notes: list[str]
@@ -28,7 +29,13 @@ class Plan:
     def __str__(self) -> str:
         later = f", and about {self.to_come} more as the search goes on" if self.to_come else ""
         lines = [f"Study {self.study} in {self.folder}", f"Trials: {self.new} new, {self.done} already done{later}"]
-        lines += [*capped(self.tasks), *capped(self.horizons), f"Resources: {self.resources}", *self.notes]
+        lines += [
+            *capped(self.tasks),
+            *capped(self.horizons),
+            f"Resources: {self.resources}",
+            *filter(None, [self.cost]),
+            *self.notes,
+        ]
         if self.oscillating:
             lines.append("The update rule oscillates, sending Q below 0, in these cells. They run as asked.")
             lines += [f"  {cell}" for cell in capped(self.oscillating)]

@@ -29,6 +29,10 @@ class Schedule:
             self.trials[trial.id], self.until[trial.id] = trial, until
             self.requests.append(trial.id)
 
+    def work_to_come(self) -> list[tuple[Trial, float]]:
+        """Beyond what has been requested: trials that stand for the rest, each with how many whole ones."""
+        return []
+
     def notes(self) -> list[str]:
         return []
 

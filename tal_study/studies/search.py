@@ -144,8 +144,10 @@ class Search(Schedule):
             return index < self.most
         if self.budget.ran_out_at is None and index < len(self.main.proposals):
             return True
-        trained = sum(len(stored(trial_id).tasks) for trial_id in self.trials)
-        return self.budget.allows(index, trained, self._tasks_needed(index + 1))
+        # An extended search has spent time on confirming winners that may now be overtaken.
+        tested = [own for winner in (self._stored.winners if self._stored else ()) for own in winner.trials + winner.ce]
+        useful, spent = (sum(len(stored(own).tasks) for own in ids) for ids in (self.trials, tested))
+        return self.budget.allows(index, useful + spent, self._tasks_needed(index + 1) - useful)
 
     def _confirm(self, baseline: str, index: int) -> Candidate:
         point = self.main.proposals[index]
@@ -192,6 +194,14 @@ class Search(Schedule):
         contests = (contest for contest in (self.main, *self.controls.values()) if not contest.is_full)
         unproposed = sum(max(0, int(min(self.wanted, c.proposer.size)) - len(c.entrants)) for c in contests)
         return unproposed * self.rule[0].seeds + self._confirming_trials(self.wanted)
+
+    def work_to_come(self) -> list[tuple[Trial, float]]:
+        if self.winners is not None:
+            return []
+        total = len(self.probes[0].plan.task_sizes)
+        left = self._tasks_needed(self.wanted) - sum(until or total for until in self.until.values())
+        by_baseline = {(trial.plan.protocol, trial.settings["method"]): trial for trial in self.probes}
+        return [(trial, max(0, left) / total / len(by_baseline)) for trial in by_baseline.values()]
 
     def notes(self) -> list[str]:
         notes = []

@@ -19,11 +19,9 @@ class TimeBudget:
     def seconds(self) -> float:
         return self._before + time.monotonic() - self._started
 
-    def allows(self, index: int, tasks_trained: int, tasks_needed: float) -> bool:
-        """`tasks_needed` is for the whole search, its confirmation included, if candidate `index` is the last."""
-        is_late = (
-            tasks_trained and self.seconds * (1 + _MARGIN * (tasks_needed / tasks_trained - 1)) > 3600 * self.hours
-        )
+    def allows(self, index: int, tasks_trained: int, tasks_left: float) -> bool:
+        """`tasks_left` includes the confirmation, and takes candidate `index` to be the last."""
+        is_late = tasks_trained and self.seconds * (1 + _MARGIN * tasks_left / tasks_trained) > 3600 * self.hours
         if self.ran_out_at is None and is_late:
             self.ran_out_at = index
         return self.ran_out_at is None or index < self.ran_out_at

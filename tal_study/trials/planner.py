@@ -181,6 +181,9 @@ class Planner:
             return self._extractions.setdefault((stream, *found.recipes.values()), found)
         return None
 
+    def lacks_features(self, trial: Trial) -> bool:
+        return bool((extraction := self._extraction(trial)) and extraction.lacking())
+
     def feature_notes(self, trials: Iterable[Trial]) -> list[str]:
         frozen = {trial.plan.recipe: trial for trial in trials if trial.plan.frozen_features}.values()
         extractions = list(dict.fromkeys(map(self._extraction, frozen)))

@@ -12,6 +12,7 @@ from tal_study.storage.folder import StudyFolder
 from tal_study.storage.status import Status, status_of
 from tal_study.storage.stored_trial import StoredTrial
 from tal_study.studies.definition import load_study
+from tal_study.studies.estimate import describe_cost
 from tal_study.studies.grid import Grid
 from tal_study.studies.preview import Plan, describe_horizons, describe_tasks, oscillating_cells
 from tal_study.studies.search import Search
@@ -90,9 +91,8 @@ class Driver:
         self.folder.drop_others(keep=self.schedule.trials)
 
     def _train(self, stack: ExitStack, echo: Callable[[str], None], show_progress: bool) -> None:
-        for trial in self.schedule.trials.values():
-            if self.queue.stored(trial.id).status not in ENDED:
-                self.planner.entries(trial)  # features are extracted while nothing else needs the machine
+        for trial in self.queue.waiting:
+            self.planner.entries(trial)  # features are extracted while nothing else needs the machine
         if not self.on_cluster:
             stack.enter_context(ray_connection.connected(None))
         # Ray's switches had to be set before these import it.
@@ -149,6 +149,15 @@ class Driver:
         trials = [*self.schedule.trials.values(), *self.schedule.probes, *self.schedule.other_probes]
         return list({tuple(trial.settings[kind] for kind in BASES): trial for trial in trials}.values())
 
+    def _cost(self, new: list[Trial]) -> str:
+        work = self.schedule.work_to_come()
+        for trial in new:
+            total = len(trial.plan.task_sizes)
+            wanted = (self.schedule.until[trial.id] or total) / total
+            work.append((trial, max(0, wanted - len(self.queue.stored(trial.id).tasks) / total)))
+        threads = None if self.on_cluster or self.allotment.device != "cpu" else self.allotment.cpus
+        return describe_cost(work, lambda: self.folder.trials(self.queue.stored), self.planner, self.slots, threads)
+
     def _plan(self) -> Plan:
         trials = list(self.schedule.trials.values())
         new = [trial for trial in trials if self.queue.is_due(trial.id)]
@@ -163,6 +172,7 @@ class Driver:
             to_come=self.schedule.to_come,
             tasks=describe_tasks(self.planner, trials),
             resources=resources,
+            cost=self._cost(new),
             horizons=describe_horizons(trials),
             oscillating=oscillating_cells(self.planner, new),
             notes=[

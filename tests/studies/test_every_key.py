@@ -70,7 +70,7 @@ BASE = TINY_IMAGES | {"data.root": "photos", "epochs": 4}
 def two_values(field):
     if field.key in VALUES:
         return VALUES[field.key]
-    kind = next((inner for inner in get_args(field.kind) if inner in (int, float)), field.kind)
+    kind = next((inner for inner in get_args(field.kind) if inner in (int, float, bool)), field.kind)
     if get_origin(kind) is Literal:
         return [field.default, next(choice for choice in get_args(kind) if choice != field.default)]
     return {bool: [field.default, not field.default], int: [2, 3], float: [0.625, 0.75]}[kind]

@@ -1,5 +1,9 @@
+import re
+from pathlib import Path
+
 import pytest
 
+from benchmarks.synthetic import fabricate
 from tal_study import InputError, plan
 from tal_study.data.stream import Task
 from tal_study.studies.definition import load_study
@@ -36,6 +40,13 @@ def test_only_a_cluster_without_any_gpu_is_waited_for():
     assert allot(study, [Node("head", 4, 0)], may_grow=True).gpus == 1
     with pytest.raises(InputError, match="more than any node has"):
         allot(study, [Node("laptop", 4, 0)])
+
+
+def test_the_plan_takes_its_cost_from_finished_trials_or_else_from_timed_steps():
+    assert re.fullmatch(r"Cost: about [\d.]+ \w+ and 1\d MB of disk", plan("quickstart").cost)
+    fabricate("quickstart", {"seeds": [0]}, Path("out"), lambda _: 50)  # of 5 seconds each
+    assert plan("quickstart", {"seeds": range(101)}, "out").cost.startswith("Cost: about 44 minutes")
+    assert plan("quickstart", {"seeds": [0]}, "out").cost == ""
 
 
 def test_a_slurm_allocation_is_respected(monkeypatch):
