@@ -53,8 +53,8 @@ def describe_cost(
     line = f"Cost: {'about' if len(costs) == len(amounts) else 'more than'} {_span(seconds)} and {_size(disk)} of disk"
     trial = samples[max(costs, key=lambda shape: costs[shape].seconds * amounts[shape])]
     if local_threads and seconds > _WORTH_BF16_S and _gains_from_bf16(trial) and _can_rehearse(trial, planner):
-        fp32 = costs[shape_of(trial.settings, trial.plan.loss_keys)].seconds
-        bf16 = rehearse(_under_ce(trial, precision="bf16"), planner.schema, local_threads).seconds
+        both = (_under_ce(trial, precision=precision) for precision in ("fp32", "bf16"))
+        fp32, bf16 = (rehearse(own, planner.schema, local_threads, tasks_timed=1).seconds for own in both)
         line += f". With precision=bf16, which changes results a little: about {_span(seconds * bf16 / fp32)}"
     return line
 

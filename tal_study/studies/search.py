@@ -146,7 +146,9 @@ class Search(Schedule):
             return True
         # An extended search has spent time on confirming winners that may now be overtaken.
         tested = [own for winner in (self._stored.winners if self._stored else ()) for own in winner.trials + winner.ce]
-        useful, spent = (sum(len(stored(own).tasks) for own in ids) for ids in (self.trials, tested))
+        candidates = (c for contest in (self.main, *self.controls.values()) for c in contest.candidates)
+        searched = {own for candidate in candidates for own in candidate.trials + candidate.ce}
+        useful, spent = (sum(len(stored(own).tasks) for own in ids) for ids in (searched, tested))
         return self.budget.allows(index, useful + spent, self._tasks_needed(index + 1) - useful)
 
     def _confirm(self, baseline: str, index: int) -> Candidate:

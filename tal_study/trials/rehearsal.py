@@ -20,7 +20,7 @@ from tal_study.trials.stream import open_tasks
 from tal_study.util import machine
 
 _CPU = torch.device("cpu")
-_PIXELS_PER_STEP = 128 * 32 * 32  # a larger batch is timed in part
+_PIXELS_PER_STEP = 64 * 32 * 32  # a larger batch is timed in part
 _BYTES_PER_EPOCH, _OTHER_BYTES = 400, 100_000
 
 
@@ -30,11 +30,12 @@ class Cost:
     stored_bytes: float
 
 
-def rehearse(trial: Trial, schema: Schema, threads: int) -> Cost:
+def rehearse(trial: Trial, schema: Schema, threads: int, tasks_timed: int | None = None) -> Cost:
+    """With `tasks_timed`, as if the trial had only that many."""
     with _leaving_no_trace(threads):
         config, stream = replace(trial.config, compile=False), open_tasks(trial, schema, _CPU)
         run = IncrementalRun(config, lambda: make_method(schema, trial.settings), stream, _CPU)
-        tasks = list(map(stream.task, range(len(stream.sizes))))
+        tasks = list(map(stream.task, range(len(stream.sizes))))[:tasks_timed]
         timed = sorted({0, min(1, len(tasks) - 1), len(tasks) - 1})
         per_image = []  # training, and scoring
         for task in tasks:

@@ -38,12 +38,17 @@ VALUES = {
     "data.name": ["images", "digits"],
     "data.root": ["photos", "others"],
     "data.classes": [6, 10],
+    "data.imbalance": [2.0, 3.0],
+    "input_size": [12, 16],
+    "normalise.mean": [[0.5, 0.5, 0.5], [0.25, 0.5, 0.75]],
+    "normalise.std": [[0.5, 0.5, 0.5], [0.25, 0.5, 0.75]],
     "tasks": [2, [5, 2, 3]],
     "order_seed": [None, "seed"],
     "method": ["icarl", "der"],
     "loss": ["tal", "balanced"],
     "backbone": ["resnet8", "resnet20"],
     "memory.total": [20, 30],
+    "crop_ratio": [1.0, 0.75],
     "image_size": [8, 12],
     "augment": [[], ["crop", "flip"]],
     "lr_steps": [[0.5], [0.25, 0.75]],
@@ -73,7 +78,7 @@ def two_values(field):
     kind = next((inner for inner in get_args(field.kind) if inner in (int, float, bool)), field.kind)
     if get_origin(kind) is Literal:
         return [field.default, next(choice for choice in get_args(kind) if choice != field.default)]
-    return {bool: [field.default, not field.default], int: [2, 3], float: [0.625, 0.75]}[kind]
+    return {bool: [field.default, not field.default], int: [2, 3], float: [0.25, 0.375]}[kind]
 
 
 def in_each_interface(base, key, value):
@@ -88,7 +93,7 @@ def planned_ids(study, overrides):
     return sorted(Driver(study, overrides, "unused", None).schedule.trials)
 
 
-def test_every_key_of_a_trial_as_a_value_and_as_an_axis_down_to_the_report(tmp_path):
+def test_every_key_of_a_trial_as_a_value_and_as_an_axis_down_to_the_report(tmp_path, local_model):
     images.split_folders(tmp_path / "photos", list("abcdefghij"))
     images.split_folders(tmp_path / "others", list("klmn"))
     Path("options.py").write_text(PLUG_IN)
@@ -96,13 +101,14 @@ def test_every_key_of_a_trial_as_a_value_and_as_an_axis_down_to_the_report(tmp_p
     schema.plugin("loss", "options:Mine")
     owners = {name: {kind: name} for kind, names in BUILT_IN.items() for name in names}
     owners["mine"] = {"loss": "options:Mine"}
+    models = [str(local_model(seed=seed)) for seed in (0, 1)]
+    owners["timm"] |= {"timm.model": models[0]}
     folders = []
     for key, field in schema.fields.items():
-        if key == "seed":
+        if key in ("seed", "timm.weights"):  # a study has seeds, and the weights have one hash
             continue
-        base = {name: value for name, value in BASE.items() if name != key} | owners.get(key.partition(".")[0], {})
-        base |= {"method": "icarl"} if key == "loss" else {}
-        first, second = two_values(field)
+        base = {name: value for name, value in (BASE | owners.get(key.partition(".")[0], {})).items() if name != key}
+        first, second = models if key == "timm.model" else two_values(field)
         fixed = [planned_ids(*way) for way in in_each_interface(base, key, second)]
         assert fixed[0] == fixed[1] == fixed[2], key
         if key in PLACEMENT_KEYS and key not in ("protocol", "data.root"):
