@@ -44,8 +44,8 @@ def study(bench: Bench) -> None:
 
 
 def store(bench: Bench) -> None:
-    columns = ("Trials", "Cells", "First sync", "Resume", "status", "Sync, nothing new", "report", "load")
-    heading("Study folders of made-up results, in seconds. The first sync fills MLflow and Optuna", *columns)
+    columns = ("Trials", "Cells", "MLflow fill", "First run", "Resume", "status", "Sync, nothing new", "report", "load")
+    heading("Study folders of made-up results, in seconds. The first run writes the report and optuna.db", *columns)
     for lambdas, rs, seeds in ((3, 3, 3), (9, 11, 10), (27, 37, 10)):
         _store_row(bench.scratch / f"store-{lambdas}", lambdas, rs, seeds)
 
@@ -55,6 +55,7 @@ def _store_row(out: Path, lambdas: int, rs: int, seeds: int) -> None:
     words = [f"{key}={values.round(6).tolist()}" for key, values in axes.items()] + [f"seeds={list(range(seeds))}"]
     random = np.random.default_rng(0)
     fabricate("quickstart", words, out, lambda _: random.normal(60, 2))
+    fill = timed(lambda: _sync(out))
     first, resume = (command("run", "quickstart", *words, "--out", out) for _ in range(2))
     times = [
         command("status", out),
@@ -62,7 +63,7 @@ def _store_row(out: Path, lambdas: int, rs: int, seeds: int) -> None:
         command("report", out),
         timed(lambda: tal_study.load(out)),
     ]
-    show((lambdas * rs + 1) * seeds, lambdas * rs + 1, first, resume, *times)
+    show((lambdas * rs + 1) * seeds, lambdas * rs + 1, fill, first, resume, *times)
 
 
 def _sync(path: Path) -> None:

@@ -1,8 +1,10 @@
 """`mlflow.db` as a file: make it, or bring it to the installed MLflow's schema and to the folder's present place."""
 
+import gzip
 import shutil
 import sqlite3
-from contextlib import closing
+import zlib
+from contextlib import closing, suppress
 from importlib import metadata, resources
 from pathlib import Path
 
@@ -42,9 +44,7 @@ def prepare(folder: StudyFolder) -> str | None:
     """Returns what the user should be told, if anything."""
     database, checked, news = database_of(folder), synced_folder(folder) / "schema.json", None
     if not database.exists() or not database.stat().st_size:
-        # A kill during the schema's migrations would leave a store that never opens again.
-        with drafting(database) as uri:
-            client_for(uri).search_experiments()
+        _create(database)
     elif read_spare(checked) != _versions(database):  # spares importing MLflow
         news = _migrate(database)
     if read_spare(checked) != (versions := _versions(database)):
@@ -53,6 +53,25 @@ def prepare(folder: StudyFolder) -> str | None:
         connection.execute(_KEEP_DELETED_TIME)
         _mend_locations(connection, (folder.path / ARTIFACTS).as_uri())
     return news
+
+
+def _create(database: Path) -> None:
+    """MLflow takes seconds to make an empty store, so the cache keeps one. Its gzip checksum shows any damage."""
+    from tal_study.data.cache import cache_home
+
+    spare = cache_home() / f"mlflow-{metadata.version('mlflow')}.db.gz"
+    with suppress(OSError, EOFError, zlib.error):
+        if empty := gzip.decompress(spare.read_bytes()):
+            with atomic_write(database) as stream:
+                stream.write(empty)
+            return
+    # A kill during the schema's migrations would leave a store that never opens again.
+    with drafting(database) as uri:
+        client_for(uri).search_experiments()
+    with suppress(OSError):
+        spare.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(spare, durable=False) as stream:
+            stream.write(gzip.compress(database.read_bytes(), compresslevel=1))
 
 
 def _versions(database: Path) -> list[str]:

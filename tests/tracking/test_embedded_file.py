@@ -1,5 +1,6 @@
 """`mlflow.db` after a move, a bad copy or an upgrade of MLflow."""
 
+import gzip
 import sqlite3
 from contextlib import closing
 from importlib import resources
@@ -10,6 +11,7 @@ from support.commands import mlflow_runs
 from support.tracking import NOTE, by_name, made_up, sync
 
 from tal_study.cli import main
+from tal_study.data.cache import cache_home
 from tal_study.tracking.sqlite import sqlite_uri
 
 DATABASE = Path("out/mlflow.db")
@@ -45,6 +47,18 @@ def test_an_empty_file_is_rebuilt():
     made_up()
     DATABASE.touch()
     assert sync() == [] and len(by_name()) == 6
+
+
+@pytest.mark.parametrize("share", [0.5, 1])
+def test_the_caches_empty_store_holds_nothing_of_another_study_and_may_be_damaged(share):
+    made_up(out="first")
+    sync("first")
+    (spare,) = cache_home().glob("mlflow-*")
+    whole = spare.read_bytes()
+    spare.write_bytes(whole[: int(len(whole) * share)])
+    made_up(seeds=[0])
+    assert sync() == [] and execute("SELECT count(*) FROM runs") == [(6,)]
+    assert gzip.decompress(spare.read_bytes()).startswith(b"SQLite")
 
 
 def test_an_earlier_copy_that_is_put_back_catches_up(noted):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.commands import mlflow_runs, trials_in
+from support.commands import mlflow_runs, trials_in, wait_until
 from support.tracking import accuracy, by_name, curve, empty_store, forget_what_was_sent, made_up, sync
 from support.training import SHORT
 
@@ -19,6 +19,8 @@ import tal_study
 from tal_study.reporting.results import Results
 from tal_study.storage.folder import StudyFolder
 from tal_study.tracking.memo import Memo
+from tal_study.tracking.sync import tracking
+from tal_study.util.files import locked
 
 
 def test_a_run_has_a_name_parameters_curves_and_artifacts_and_a_second_sync_adds_nothing(uri):
@@ -118,6 +120,21 @@ def test_each_state_has_its_status_and_a_trial_that_goes_on_keeps_its_run(uri):
     for name, run in by_name(uri).items():
         assert (run.info.run_id, run.info.status) == (before[name].info.run_id, "FINISHED")
         assert (run.data.tags["status"], run.data.tags["error"]) == ("done", "")
+
+
+def test_a_running_trial_shows_its_curve_so_far_and_an_interrupt_leaves_it_killed(uri):
+    folder = made_up(seeds=[0], controls=[], space={"tal.r": [1]})
+    (trial,) = folder.trials()
+    (trial.path / "result.json").unlink()
+    with locked(trial.path / "lock"), pytest.raises(KeyboardInterrupt), tracking(folder, uri, None, print) as tracker:
+        with tracker.following(lambda: [trial.id]):
+            wait_until(lambda: tracker.writer and tracker.writer.running())
+        client, (run,) = mlflow_runs("out", uri)
+        assert run.info.status == "RUNNING" and len(curve(client, run, "task/nme_top1")) == 3
+        raise KeyboardInterrupt
+    wait_until(lambda: client.get_run(run.info.run_id).info.status == "KILLED", seconds=20)
+    assert client.get_run(run.info.run_id).data.tags["status"] == "interrupted"
+    assert [run.info.status for run in by_name(uri, "cell").values()] == ["SCHEDULED"]
 
 
 def test_the_uploaded_report_names_its_files_and_links_to_none(embedded):
