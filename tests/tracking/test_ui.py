@@ -7,28 +7,12 @@ import signal
 import subprocess
 from pathlib import Path
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from support.commands import COMMAND, alive, descendants, started, wait_until
 from support.tracking import made_up, sync
 from support.training import SHORT
 
 import tal_study
-
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
-QUIET += ["--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH")
-
-
-@pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
-        page = browser.new_page(viewport={"width": 1366, "height": 768})
-        page.set_default_timeout(90_000)
-        yield page
-        browser.close()
 
 
 def shown(page, column):
@@ -50,6 +34,7 @@ def assert_ranked_as_in_the_report(page, report):
 
 
 def test_a_moved_folder_opens_on_its_cells_best_first_with_the_reports_charts_and_the_seeds_beneath(page, embedded):
+    page.set_viewport_size({"width": 1366, "height": 768})
     made_up(seeds=[0, 1, 2], space={"tal.lambda": [0.9, 0.99], "tal.r": [1, 2]})
     assert sync() == []
     Path("out").rename("at home")
