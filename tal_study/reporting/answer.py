@@ -1,14 +1,14 @@
 """What a report opens with: for each recipe, what helped, and any reason to doubt that."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
 from tal_study.reporting.cells import Recipe, best_of, on_shared_seeds
 from tal_study.reporting.claims import Claim, claim_of
 from tal_study.reporting.context import Context
-from tal_study.reporting.labels import CLASSIFIER_NAMES, loss_name, number
+from tal_study.reporting.labels import CLASSIFIER_NAMES, number
 from tal_study.reporting.stats import Estimate
 from tal_study.reporting.values import is_selected
 from tal_study.util.wording import counted, joined
@@ -24,11 +24,12 @@ class Answer:
     remarks: list[str]
 
 
-def answers(context: Context, recipes: Iterable[Recipe]) -> Iterator[Answer]:
+def answers(context: Context, recipes: list[Recipe]) -> Iterator[Answer]:
     judged = set(context.verdict.arms)
     reference = "plain cross-entropy (ce)" if context.reference == "ce" else context.reference
-    for recipe in recipes:
-        arms = [arm for arm in recipe.arms.values() if arm in judged]
+    hosts = set(recipes)
+    for recipe in (recipe for recipe in recipes if recipe.host not in hosts):
+        arms = [arm for own in (recipe, *recipe.guests) for arm in own.arms.values() if arm in judged]
         claims = [claim_of(arm, context.verdict, context.results.reference) for arm in arms]
         cells = (cell for arm in recipe.arms.values() for cell in arm.cells)
         doubts = list(dict.fromkeys(doubt for cell in cells for doubt in cell.plan.doubts()))
@@ -47,23 +48,24 @@ def _rankings(recipe: Recipe) -> Iterator[str]:
     """How rivals stand to each other, which gains over one reference leave to the reader's arithmetic."""
     for classifier in recipe.judges:
         metric = f"{classifier}_a_mean"
-        cells = [cell for cell in recipe.featured(classifier) if cell.can_win]
+        cells = [cell for cell in recipe.rivals(classifier) if cell.can_win]
         trials = on_shared_seeds(cells)
         if len(cells) > 2 and len({tuple(own) for own in trials.values()}) == 1:
             scores = {c: Estimate.over({seed: c.values(metric)[seed] for seed in trials[c]}) for c in cells}
             ranked = sorted(cells, key=lambda cell: -scores[cell].mean)
             picked = f" (its best setting on {recipe.split})"
-            listed = (f"{loss_name(c.loss)} {number(scores[c].mean)}%{picked * is_selected(c)}" for c in ranked)
+            listed = (f"{c.label} {number(scores[c].mean)}%{picked * is_selected(c)}" for c in ranked)
             seeds = counted(scores[cells[0]].n, recipe.unit)
             yield f"{CLASSIFIER_NAMES[classifier]}, highest first over {seeds}: {', '.join(listed)}."
 
 
 def _best_model(recipe: Recipe) -> Iterator[str]:
-    trained = [cell for cell in recipe.featured() if cell.is_trained]
+    trained = [cell for cell in recipe.rivals(recipe.judges[0]) if cell.is_trained]
     if best := best_of(trained, recipe.a_means[0]):
         trial = next(iter(best.done.values()))  # the best seed would be one more choice made on test
         name, folder = CLASSIFIER_NAMES[recipe.judges[0]], "/".join(trial.path.parts[-3:])
-        yield f"The highest cell by {name} is {best.name}. Its trial of seed {trial.settings['seed']} is in {folder}"
+        cell = best.label if best.recipe.host else best.name
+        yield f"The highest cell by {name} is {cell}. Its trial of seed {trial.settings['seed']} is in {folder}"
 
 
 def _at_chance(recipe: Recipe) -> Iterator[str]:

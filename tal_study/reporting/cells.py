@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from tal_study.reporting.labels import method_name, qualified, share
+from tal_study.reporting.labels import loss_name, method_name, qualified, share
 from tal_study.reporting.stats import BySeed, Estimate, Seed, paired
 from tal_study.storage.stored_trial import StoredTrial
 from tal_study.storage.trial_plan import TrialPlan
@@ -36,6 +36,11 @@ class Cell:
     @property
     def name(self) -> str:
         return " ".join([self.plan.loss_name, *(f"{key}={value}" for key, value in self.loss_version.items())])
+
+    @property
+    def label(self) -> str:
+        """What it is called among its rivals."""
+        return method_name(self.recipe.method) if self.recipe.host else loss_name(self.loss)
 
     @property
     def setting(self) -> str:
@@ -75,7 +80,7 @@ class Cell:
 
     def reference(self, metric: str) -> Cell | None:
         """The cell from which its gain in `metric` is measured. The reference itself has none."""
-        cell = self.reference_arm and self.reference_arm.best(metric.partition("_")[0])
+        cell = self.reference_arm.best(metric.partition("_")[0]) if self.reference_arm else None
         return None if cell is self else cell
 
     def gain(self, metric: str, over: Cell | None = None) -> Estimate:
@@ -173,6 +178,8 @@ class Recipe:
     cells: list[Cell] = field(default_factory=list)
     arms: dict[str, Arm] = field(default_factory=dict)  # by loss; also holds what is scored without training
     variant: dict[str, Any] = field(default_factory=dict)  # what its protocol and method leave unsaid
+    host: Recipe | None = field(default=None, repr=False)  # the recipe to whose losses its method is a rival
+    guests: list[Recipe] = field(default_factory=list, repr=False)  # those that it hosts
 
     def __post_init__(self) -> None:
         self.id, self.protocol = self.plan.recipe, self.plan.protocol
@@ -192,6 +199,10 @@ class Recipe:
         """The cell that stands for each loss, if it has a score. Figures choose by the headline's classifier."""
         best = (arm.best(classifier) for arm in self.arms.values())
         return [cell for cell in best if cell and cell.done and (not classifier or classifier in cell.classifiers)]
+
+    def rivals(self, classifier: str) -> list[Cell]:
+        """Its featured cells, and those of the methods that rival them."""
+        return [cell for recipe in (self, *self.guests) for cell in recipe.featured(classifier)]
 
     @cached_property
     def only_confirms(self) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tal_study.reporting.cells import Arm, Cell
-from tal_study.reporting.labels import CLASSIFIER_NAMES, loss_name, method_name, number
+from tal_study.reporting.labels import CLASSIFIER_NAMES, method_name, number
 from tal_study.reporting.reference import Reference
 from tal_study.reporting.stats import Estimate
 from tal_study.reporting.verdict import Verdict
@@ -19,7 +19,7 @@ class Claim:
 
 
 def claim_of(arm: Arm, verdict: Verdict, reference: Reference) -> Claim:
-    subject = loss_name(arm.loss)
+    subject = arm.cells[0].label
     if reference.is_method:
         subject = f"{method_name(arm.recipe.method)} with {subject}"
     if not any(cell.reference_arm for cell in arm.cells):
@@ -66,7 +66,7 @@ class _Finding:
             return f"one {unit} gives no interval and no winner. {span}."
         best = self.arm.best(self.metric.partition("_")[0])
         best = best if best in self.gains else max(self.gains, key=lambda cell: self.gains[cell].n)
-        return joined(self._best(best), self._selection(best), self._average(), self._correction(best))
+        return joined(self._best(best), self._doubt(best), self._selection(best), self._average(), self._counts())
 
     def _best(self, cell: Cell) -> str:
         score = Estimate.over({s: v for s, v in cell.values(self.metric).items() if s in self._paired_with(cell).done})
@@ -101,18 +101,21 @@ class _Finding:
         doubt = ", which could be chance among so many tests" if _excludes_zero(average) and not self.on_average else ""
         return f"Averaged over all settings, it is {self._points(average)}{doubt}."
 
-    def _correction(self, best: Cell) -> str:
-        allowing = f"Allowing for the report's {counted(self.verdict.comparisons, 'comparison')},"
-        if len(self.gains) > 1:
-            counts = f"{self.signs.count(1)} of its {len(self.gains)} settings did clearly better"
-            return f"{allowing} {counts}, and {self.signs.count(-1)} clearly worse."
-        if any(self.signs) or not _excludes_zero(gain := self.gains[best]):
+    @property
+    def _allowing(self) -> str:
+        return f"Allowing for the report's {counted(self.verdict.comparisons, 'comparison')},"
+
+    def _doubt(self, best: Cell) -> str:
+        """Why a lone cell's interval can exclude 0 and yet make no claim."""
+        if len(self.gains) > 1 or any(self.signs) or not _excludes_zero(gain := self.gains[best]):
             return ""
-        return (
-            "Seeds that agree exactly give no measure of chance."
-            if gain.p == 1
-            else f"{allowing} that could be chance."
-        )
+        if gain.p == 1:
+            return "Seeds that agree exactly give no measure of chance."
+        return f"{self._allowing} that could be chance."
+
+    def _counts(self) -> str:
+        better = f"{self.signs.count(1)} of its {len(self.gains)} settings did clearly better"
+        return f"{self._allowing} {better}, and {self.signs.count(-1)} clearly worse." if len(self.gains) > 1 else ""
 
     def _points(self, gain: Estimate) -> str:
         bounds = f"95% interval {number(gain.low, True)} to {number(gain.high, True)}, " if gain.n > 1 else ""

@@ -116,7 +116,7 @@ def shared_legend(figure: Figure, columns: int | None = None) -> None:
     for count in [columns] if columns and entries else range(min(len(entries), 6), 0, -1):
         figure.legends.clear()
         legend = figure.legend(entries.values(), list(entries), loc="outside lower center", ncols=count)
-        needed = legend.get_window_extent().size / figure.dpi * (1.04, 1)  # text is wider at some resolutions
+        needed = np.multiply(legend.get_window_extent().size, (1.04, 1)) / figure.dpi  # text widths vary with the dpi
         if needed[0] <= width:
             break
     if entries:

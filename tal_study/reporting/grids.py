@@ -145,13 +145,13 @@ def _checked(axes: Axes, cells: list[Cell]) -> Axes:
 
 def _natural_axes(cells: list[Cell]) -> Axes | None:
     """For the cells of one loss: its own options that vary, and then other settings that do."""
-    keys, values = cells[0].plan.tal_keys, defaultdict(set)
+    keys, values = cells[0].plan.tal_keys, defaultdict[tuple[str, str], set[str]](set)
     for cell in cells:
         for key, value in _as_given(cell).items():
-            values[key].add(str(value))
-        for key, value in cell.options.items():
+            values[key, ""].add(str(value))
+        for key, value in cell.options.items():  # a λ that its horizon stands in for, within one recipe
             values[key, cell.recipe.id].add(str(value))
-    varying = [key[0] if isinstance(key, tuple) else key for key, seen in values.items() if len(seen) > 1]
+    varying = [key for (key, _), seen in values.items() if len(seen) > 1]
     varying = list(dict.fromkeys(k for k in varying if k not in (*_NOT_A_GRID, keys.get("horizon"))))
     own = [key for key in cells[0].options if key in varying]
     if keys and own[:2] in ([keys["lambda"]], [keys["r"]], [keys["lambda"], keys["r"]]):

@@ -9,8 +9,8 @@ from tal_study.reporting.table import Row, Table
 
 _COLUMN, _PAGE, _GAP = 234, 468, 6  # in points; 3.25 and 6.5 inches, as most two-column styles have them
 _LINES_PER_PAGE = 55
-_LABEL_CHARACTERS, _TEXT_CHARACTERS, _HEADER_CHARACTERS = 18, 28, 12
-# Upper bounds for Computer Modern at 8 points. Times is narrower.
+_LABEL_CHARACTERS, _TEXT_CHARACTERS, _SCORE_CHARACTERS, _HEADER_CHARACTERS = 18, 28, 13, 12
+# Close to those of Computer Modern at 8 points. Times is narrower.
 _WIDTHS = dict.fromkeys(".,:[]il'", 2.4) | dict.fromkeys(" ()jft-", 3.4) | dict.fromkeys("+=±×≈−%mw<>", 7.1)
 _ESCAPES = str.maketrans(
     {
@@ -28,6 +28,11 @@ def latex(table: Table) -> str:
     groups = [(heading, list(map(_wrapped, rows))) for heading, rows in table.groups()]
     rows = [header, *(row for _, own in groups for row in own)]
     widths = [max(_width(line) for row in rows for line in row[index] or [""]) for index in range(len(header))]
+    caption = f"{table.title}. {table.note}"
+    # A last column that says the same in every row, such as the number of seeds, is not worth a block of its own.
+    if _blocks(widths, _COLUMN)[1:][-1:] == [[0, len(widths) - 1]] and len({tuple(row[-1]) for row in rows[1:]}) == 1:
+        caption += f" Throughout, {table.columns[-1]} is {' '.join(rows[1][-1])}."
+        widths.pop()
     # A table that would be taller than a page in one column takes both.
     stacked = len(_blocks(widths, _COLUMN))
     is_wide = stacked > 1 and stacked * (len(rows) + len(groups)) > _LINES_PER_PAGE
@@ -37,7 +42,7 @@ def latex(table: Table) -> str:
         [
             r"% Needs \usepackage{booktabs,graphicx}",
             rf"\begin{{{environment}}}\centering",
-            rf"\caption{{{escaped(f'{table.title}. {table.note}')}}}\label{{tab:{table.name}}}\smallskip",
+            rf"\caption{{{escaped(caption)}}}\label{{tab:{table.name}}}\smallskip",
             rf"\footnotesize\setlength{{\tabcolsep}}{{{_GAP // 2}pt}}",
             "\n\\par\\medskip\n".join(blocks),
             rf"\end{{{environment}}}",
@@ -55,7 +60,7 @@ def escaped(text: str) -> str:
 
 
 def _wrapped(row: Row) -> Row:
-    limits = [_LABEL_CHARACTERS, *[_TEXT_CHARACTERS] * (len(row) - 1)]
+    limits = [_LABEL_CHARACTERS, *(_SCORE_CHARACTERS if len(parts) > 1 else _TEXT_CHARACTERS for parts in row[1:])]
     return [
         [line for part in parts for line in (textwrap.wrap(part, limit) if len(part) > limit else [part])]
         for parts, limit in zip(row, limits, strict=True)
@@ -87,7 +92,9 @@ def _tabular(header: Row, groups: list[tuple[str, list[Row]]], block: list[int],
         if heading:
             text = _stacked(textwrap.wrap(heading, room // 5))
             yield rf"\multicolumn{{{len(block)}}}{{@{{}}l@{{}}}}{{\itshape {text}}} \\"
-        yield from map(line, rows)
+        filled = [row for row in rows if any(row[index] for index in block[1:] or block)]
+        is_tall = any(len(row[index]) > 1 for row in filled for index in block)
+        yield ("\n\\addlinespace[2pt]\n" if is_tall else "\n").join(map(line, filled))
     yield from (r"\bottomrule", r"\end{tabular}}")
 
 

@@ -45,7 +45,7 @@ def value_rank(value: Any) -> tuple[Any, ...]:
 def _recipe(cells: list[list[StoredTrial]]) -> Recipe:
     orders = sorted({trials[0].settings["order_seed"] for trials in cells}, key=value_rank)
     if len(orders) > 1:
-        pooled = defaultdict(list)
+        pooled: dict[tuple[Any, ...], list[StoredTrial]] = defaultdict(list)
         for trials in sorted(cells, key=lambda trials: value_rank(trials[0].settings["order_seed"])):
             plan = trials[0].plan
             # A horizon can give another λ under another order.

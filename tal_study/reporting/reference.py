@@ -1,11 +1,11 @@
 """The loss or method from which gains are measured, and the cells that it pairs."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tal_study.reporting.cells import Arm, Cell, Recipe
+from tal_study.reporting.cells import ADJUSTED, Arm, Cell, Recipe
 from tal_study.reporting.labels import loss_name, method_name
 from tal_study.settings.fields import text_of
 from tal_study.util.errors import InputError, suggest
@@ -23,16 +23,21 @@ class Reference:
         return method_name(self.name) if self.is_method else loss_name(self.name)
 
     def includes(self, cell: Cell) -> bool:
-        return self.name == (cell.recipe.method if self.is_method else cell.loss)
+        if self.is_method:
+            return cell.recipe.method == self.name
+        return cell.loss == self.name and not cell.recipe.host
 
     def pair(self, recipes: list[Recipe]) -> None:
         """Give each cell the arm that it is measured from."""
         if self.is_method:
-            _pair_with_method(recipes, self.name)
+            own = [recipe for recipe in recipes if recipe.method == self.name]
+            for recipe, twins in _twins([recipe for recipe in recipes if recipe.method != self.name], own):
+                _pair_by_loss(recipe, twins)
             return
+        _seat_rival_methods(recipes)
         for recipe in recipes:
             for cell in _cells(recipe):
-                cell.reference_arm = recipe.arms.get(self.name)
+                cell.reference_arm = (recipe.host or recipe).arms.get(self.name)
 
 
 def named_among(typed: str, names: Iterable[str]) -> str:
@@ -58,15 +63,15 @@ def _shared_settings(recipe: Recipe) -> dict[str, str]:
     return {key: text_of(value) for key, value in settings.items() if has_memory or not key.startswith("memory.")}
 
 
-def _pair_with_method(recipes: list[Recipe], method: str) -> None:
-    settings = {recipe: _shared_settings(recipe) for recipe in recipes}
+def _twins(recipes: list[Recipe], among: list[Recipe]) -> Iterator[tuple[Recipe, list[Recipe]]]:
+    """Each recipe, with those of `among` that differ from it in the method alone."""
+    settings = {recipe: _shared_settings(recipe) for recipe in (*recipes, *among)} if recipes else {}
     by_keys = defaultdict(list)
-    for recipe in recipes:
-        if recipe.method == method:
-            by_keys[frozenset(settings[recipe])].append(recipe)
+    for other in among if recipes else ():
+        by_keys[frozenset(settings[other])].append(other)
     # Methods have different keys, so recipes meet on those that both have. An index per set of keys keeps this linear.
     indexes: dict[tuple[Any, ...], dict[tuple[str, ...], list[Recipe]]] = {}
-    for recipe in (recipe for recipe in recipes if recipe.method != method):
+    for recipe in recipes:
         twins = []
         for keys, members in by_keys.items():
             common = tuple(sorted(keys & settings[recipe].keys()))
@@ -75,7 +80,19 @@ def _pair_with_method(recipes: list[Recipe], method: str) -> None:
                 for member in members:
                     indexes[keys, common][tuple(settings[member][key] for key in common)].append(member)
             twins += indexes[keys, common][tuple(settings[recipe][key] for key in common)]
-        _pair_by_loss(recipe, twins)
+        yield recipe, [twin for twin in twins if twin.method != recipe.method]
+
+
+def _seat_rival_methods(recipes: list[Recipe]) -> None:
+    """A method that ran under `ce` alone, beside one that ran under other losses, is a rival of those losses."""
+    with_memory = [recipe for recipe in recipes if "nme" in recipe.classifiers]
+    hosts = [recipe for recipe in with_memory if any(cell.loss != "ce" for cell in recipe.cells)]
+    plain = [recipe for recipe in with_memory if all(cell.loss == "ce" for cell in recipe.cells)]
+    for recipe, twins in _twins(plain, hosts):
+        if len(twins) == 1:
+            recipe.host = twins[0]
+            recipe.host.guests.append(recipe)
+            recipe.arms.pop(ADJUSTED, None)  # two corrections at once are nobody's rival
 
 
 def _pair_by_loss(recipe: Recipe, twins: list[Recipe]) -> None:

@@ -63,7 +63,7 @@ def csv_text(columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
 
 
 def _record(columns: Sequence[str], row: Sequence[Any]) -> dict[str, Any]:
-    record = {}
+    record: dict[str, Any] = {}
     for column, entry in zip(columns, row, strict=True):
         fields = entry.fields if isinstance(entry, Value) else {"{}": entry}
         record |= {key.replace("{}", column): value for key, value in fields.items()}

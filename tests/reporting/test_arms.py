@@ -84,6 +84,17 @@ def test_methods_are_compared_under_each_loss():
     assert legend_of(drawn("findings", "recall_change"))[0] == "ce"
 
 
+def test_a_method_under_ce_alone_is_a_rival_of_the_losses():
+    fabricate(
+        "rivals", ["protocol=digits"], "out", lambda settings: noisy(settings) + 20 * (settings["method"] == "wa")
+    )
+    page = report("out", sections=["main"])
+    assert page.count('<p class="headline">') == 6 and "WA helped" in page and "over 3 seeds: WA " in page
+    leads = {row["Against"]: float(row["Lead"]) for row in rows_of("head_to_head") if row["Loss"].startswith("tal")}
+    assert (leads["BiC"], leads["WA"]) == pytest.approx((4, -16), abs=1)
+    assert "WA beat TAL" in answer("out", reference="tal")
+
+
 def test_logit_adjustment_is_a_rival_where_trials_recorded_it():
     fabricate(write_study(seeds=[0, 1], controls=["ce"]), [], "out", noisy)
     loaded = tal_study.load("out")

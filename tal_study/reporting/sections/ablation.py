@@ -20,7 +20,7 @@ from tal_study.util.wording import joined
 
 MOST_TABULATED = 50
 _MOST_ANNOTATED = 8  # columns or rows; beyond that a heat map has colours only
-_MOST_TICKS = 12
+_MOST_TICKS = 9
 
 
 def blocks(context: Context) -> Iterator[Block]:
@@ -116,7 +116,7 @@ def _draw_heat_maps(context: Context, panel: Panel, figure: Any) -> None:
         axes.grid(False)
         figure.colorbar(image, label=f"gain over {context.reference} (points)" if has_gains else "accuracy (%)")
         for index, axis, labels in ((0, axes.yaxis, rows), (1, axes.xaxis, columns)):
-            step = -(-len(labels) // (_MOST_TICKS if index == 0 else _MOST_ANNOTATED))
+            step = -(-len(labels) // _MOST_TICKS)
             axis.set_ticks(range(0, len(labels), step), list(labels.values())[::step])
             axis.set_label_text(panel.axis_name(index))
         if not annotated:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tal_study.reporting.cells import Cell, Recipe
 from tal_study.reporting.context import Block, Context
-from tal_study.reporting.labels import CLASSIFIER_NAMES, MEASURES, loss_rank, method_rank, spread, units
+from tal_study.reporting.labels import CLASSIFIER_NAMES, MEASURES, loss_rank, method_name, method_rank, spread, units
 from tal_study.reporting.sections import published
 from tal_study.reporting.table import Table
 from tal_study.reporting.values import (
@@ -45,6 +45,8 @@ def comparison_tables(context: Context, recipes: list[Recipe]) -> Iterator[Table
     shared = ", ".join(min(values) for values in seen.values() if len(values) == 1)
     columns = [*varying, "Loss", "A_Mean", "Gain", "95% interval", "A_Last", "Last gain", "Forgetting", "n"]
     gains = f"Gains are over {context.reference}, on shared seeds; intervals are uncorrected."
+    if hosts := sorted({method_name(recipe.host.method) for recipe in recipes if recipe.host}):
+        gains += f" A method that ran under ce alone is measured from {' or '.join(hosts)} under {context.reference}."
     for classifier, name in CLASSIFIER_NAMES.items():
         cells = _cells(recipes, classifier)
         rows = [[*(subjects[cell.recipe][key] for key in varying), *_scores(cell, classifier)] for cell in cells]
@@ -66,17 +68,21 @@ def _head_to_head(context: Context, recipes: list[Recipe]) -> Iterator[Table]:
     rows, shown = [], []
     for recipe in recipes:
         for classifier in recipe.judges:
-            cells = [cell for cell in recipe.featured(classifier) if cell.loss != context.results.reference.name]
+            cells = [cell for cell in recipe.rivals(classifier) if not context.results.reference.includes(cell)]
             for cell, other in combinations(cells, 2):
                 lead = cell.gain(f"{classifier}_a_mean", over=other)
-                subject = [f"{recipe.name}, {recipe.split} split", CLASSIFIER_NAMES[classifier], named(cell)]
-                against = Value(named(other).parts[:1], {"{}": other.name})
+                subject = [f"{recipe.name}, {recipe.split} split", CLASSIFIER_NAMES[classifier], _rival(cell)]
+                against = Value(_rival(other).parts[:1], {"{}": _rival(other).fields["{}"]})
                 rows.append([*subject, against, signed(lead.mean), bounds(lead), lead.n])
                 shown += [cell, other]
     columns = ["Baseline", "Classifier", "Loss", "Against", "Lead", "95% interval", "n"]
     note = "Points of A_Mean, on shared seeds. Intervals are uncorrected; --reference tests against any one loss."
     if rows:
         yield Table("head_to_head", "Rivals, head to head", columns, rows, joined(note, marks_explained(shown)), 2)
+
+
+def _rival(cell: Cell) -> Value:
+    return Value((cell.label,), {"{}": cell.label}) if cell.recipe.host else named(cell)
 
 
 def _by_protocol(cells: list[Cell], classifier: str) -> Table:

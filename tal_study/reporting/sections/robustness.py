@@ -1,7 +1,7 @@
 """How much the result depends on the settings of a grid."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -20,9 +20,13 @@ from tal_study.reporting.values import Value, is_selected
 from tal_study.util.wording import joined
 
 _MOST_LINES = 6
-_MOST_TICKS = 6
+_CHARACTERS_PER_AXIS = 40
 _DASHES = ("--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (8, 3)), (0, (1, 3)))  # for the other losses, in turn
-_SCALES = {"lambda": lambda value: -np.log(1 - value), "r": np.log, "horizon": np.log}
+_SCALES: dict[str, Callable[[float], float]] = {
+    "lambda": lambda value: -np.log(1 - value),
+    "r": np.log,
+    "horizon": np.log,
+}
 Point = tuple[float, Cell]
 Line = tuple[Any, list[Point]]  # its colour comes first
 Series = Cell | tuple[Point, ...]
@@ -40,6 +44,7 @@ def blocks(context: Context) -> Iterator[Block]:
             * (max(map(len, map(panel.along, (0, 1)))) > _MOST_LINES),
             f"Other losses are at their best settings, {min(selected)}." if selected else "",
             seeds_used(cells),
+            "A cell with a diverged seed shows its other seeds." * any(cell.counts["diverged"] for cell in cells),
         )
         yield Plot(name, panel.title, caption, partial(_draw, context, panel))
     yield from left_out(panels)
@@ -104,7 +109,7 @@ def _draw(context: Context, panel: Panel, figure: Any) -> None:
     shared_legend(figure)
 
 
-def _draw_against(axes: Any, panel: Panel, axis: int, scores: dict[Cell, BySeed]) -> list[Line]:
+def _draw_against(axes: Any, panel: Panel, axis: int, scores: Mapping[Cell, BySeed]) -> list[Line]:
     scale, labels = _SCALES.get(panel.role(axis) or ""), panel.labels(axis, "\n")
     positions = {value: scale(value) if scale else index for index, value in enumerate(labels)}
     names, lines = panel.labels(1 - axis), []
@@ -124,7 +129,8 @@ def _draw_against(axes: Any, panel: Panel, axis: int, scores: dict[Cell, BySeed]
         seeds = np.array([(x, score) for x, cell in shifted for score in scores[cell].values()]).reshape(-1, 2)
         axes.plot(*seeds.T, ".", color=colour, alpha=0.45, markersize=3.5)
         lines.append((colour, points))
-    ticks = _spaced(list(positions), _MOST_TICKS)
+    widest = max(len(line) for label in labels.values() for line in label.splitlines() or [""])
+    ticks = _spaced(list(positions), max(3, _CHARACTERS_PER_AXIS // (widest + 2)))
     axes.set_xticks([positions[value] for value in ticks], [labels[value] for value in ticks])
     axes.set(xlabel=panel.axis_name(axis))
     return lines
@@ -144,7 +150,7 @@ def _rival_series(panel: Panel, lines: list[Line], rivals: Rivals) -> dict[str, 
     return series
 
 
-def _draw_rival(axes: Any, series: Series, scores: dict[Cell, BySeed], has_band: bool, **style: Any) -> None:
+def _draw_rival(axes: Any, series: Series, scores: Mapping[Cell, BySeed], has_band: bool, **style: Any) -> None:
     """It is level along a loss's own option, and follows a setting such as the memory."""
     band = {"color": style["color"], "alpha": 0.08, "linewidth": 0}
     if isinstance(series, Cell):
