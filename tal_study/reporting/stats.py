@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from scipy.special import nctdtr, stdtr, stdtrit
@@ -44,7 +45,7 @@ class Estimate:
     @property
     def margin(self) -> float:
         """Half the width of the 95% t interval."""
-        return float(stdtrit(self.n - 1, 1 - LEVEL / 2)) * self.std / math.sqrt(self.n) if self.n > 1 else math.nan
+        return _critical_t(self.n) * self.std / math.sqrt(self.n) if self.n > 1 else math.nan
 
     @property
     def low(self) -> float:
@@ -72,6 +73,11 @@ class Estimate:
         if not self.std > _NO_SPREAD:
             return 1.0
         return 2 * float(stdtr(self.n - 1, -abs(self.mean) * math.sqrt(self.n) / self.std))
+
+
+@cache
+def _critical_t(n: int) -> float:
+    return float(stdtrit(n - 1, 1 - LEVEL / 2))
 
 
 def paired(values: BySeed, baseline: BySeed) -> Estimate:

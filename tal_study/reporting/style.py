@@ -27,6 +27,7 @@ _TEXT_STAYS_TEXT: dict[Any, Any] = {
     "text.usetex": False,
     "axes.formatter.use_mathtext": False,
 }
+_LAID_OUT_HERE: dict[Any, Any] = {"figure.autolayout": False, "figure.constrained_layout.use": False}
 _HAS_GREEK = "DejaVu Sans"  # ships with Matplotlib
 
 
@@ -36,7 +37,7 @@ def styled() -> Iterator[None]:
 
     unset = {key: value for key, value in _DEFAULTS.items() if mpl.rcParams[key] == mpl.rcParamsDefault[key]}
     fonts: dict[Any, Any] = {"font.family": [*mpl.rcParams["font.family"], _HAS_GREEK]}
-    with mpl.rc_context(unset | _TEXT_STAYS_TEXT | fonts), warnings.catch_warnings():
+    with mpl.rc_context(unset | _TEXT_STAYS_TEXT | _LAID_OUT_HERE | fonts), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         yield
 

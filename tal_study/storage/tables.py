@@ -58,11 +58,12 @@ def _shared(trial: StoredTrial) -> dict[str, Any]:
 
 
 def results_table(trials: list[StoredTrial]) -> pa.Table:
-    rows = []
-    for trial in trials:
-        shared = _shared(trial)
-        rows += [shared | task | task["accuracy"] for task in trial.tasks]
-    return pa.Table.from_pylist(rows, RESULTS_SCHEMA)
+    # What a trial's tasks share is converted once, and repeated by Arrow.
+    shared = pa.Table.from_pylist(list(map(_shared, trials)), pa.schema(_SHARED | _GROUPING))
+    repeated = shared.take(pa.array([index for index, trial in enumerate(trials) for _ in trial.tasks], _WHOLE))
+    tasks = [task | task["accuracy"] for trial in trials for task in trial.tasks]
+    own = {name: [task.get(name) for task in tasks] for name in RESULTS_SCHEMA.names if name not in shared.schema.names}
+    return pa.table({name: repeated[name] for name in shared.schema.names} | own, RESULTS_SCHEMA)
 
 
 def trials_table(trials: list[StoredTrial]) -> pa.Table:

@@ -51,6 +51,13 @@ def test_figures_follow_the_users_style():
     assert figure.get_figwidth() == pytest.approx(2 * usual.get_figwidth())
 
 
+def test_a_style_that_asks_for_a_tight_layout_or_tex_still_draws():
+    fabricate(write_study(controls=["ce"]), {"tal.r": [1, 2]}, "out", noisy)
+    with mpl.rc_context({"figure.autolayout": True, "text.usetex": True}):
+        report("out", sections=["ablation"])
+    assert Path("out/report/heatmap.pdf").read_bytes().startswith(b"%PDF")
+
+
 def test_any_class_names_stay_text_and_inside_the_picture(tmp_path):
     names = [*(f"Black_footed_Albatross_number_{index}" for index in range(5)), "猫", "_a & b", "<b>", r"$\bad{ 50%"]
     images.split_folders(tmp_path / "photos", names)

@@ -12,7 +12,7 @@ def outcome(settings):
 
 def search(candidates, out="out", stop=lambda settings: False):
     overrides = {"protocol": "digits", "method": "icarl", "search.in_flight": 2, "search.candidates": candidates}
-    return fabricate("search", overrides, out, lambda s: "failed" if stop(s) else outcome(s)).folder.current_search()
+    return fabricate("search", overrides, out, lambda s: "pending" if stop(s) else outcome(s)).folder.current_search()
 
 
 def names_winner(text, record):
