@@ -15,6 +15,7 @@ from benchmarks.harness import Bench
 HOMES = {
     **dict.fromkeys(("steps", "photos", "bf16", "loss", "trial", "memory"), "training"),
     **dict.fromkeys(("startup", "cache", "study", "store"), "interfaces"),
+    **dict.fromkeys(("heads", "extraction", "predict"), "frozen"),
     "gpu": "gpu",
 }
 

@@ -60,10 +60,11 @@ class Step:
         if count == 1:
             # BatchNorm refuses one value per channel. The same image twice has the same mean loss.
             rows, draws = rows.expand(2), draws.expand(2, -1, -1)
-        rows, draws = rows.repeat(self.phase.views), draws.transpose(0, 1).flatten(0, 1)
+        # With one view these are no copies.
+        rows, draws = rows.expand(self.phase.views, -1).flatten(), draws.transpose(0, 1).flatten(0, 1)
         batch = self.pipeline(self.images.index_select(0, rows), draws)
         with executing(self.config.precision, compiled), self.frozen_outputs.serving(batch, rows, draws):
-            terms = self.phase.loss(batch, self.labels[rows])
+            terms = self.phase.loss(batch, self.labels.index_select(0, rows))
         values = torch.stack(list(terms.values()))
         values.sum().backward()
         self.optimiser.update()
