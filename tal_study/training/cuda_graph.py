@@ -40,18 +40,22 @@ def capture_cuda_graph(work: Work) -> Work:
     return graph.replay
 
 
+def refuse_host_read(func: Any, args: Any, kwargs: Any) -> None:
+    if func is torch.ops.aten.index.Tensor:
+        reads = any(isinstance(index, Tensor) and index.dtype in (torch.bool, torch.uint8) for index in args[1])
+    else:
+        is_unsized = torch.Tag.dynamic_output_shape in func.tags and kwargs.get("output_size") is None
+        reads = is_unsized or torch.Tag.data_dependent_output in func.tags
+    if reads:
+        raise RuntimeError(f"{func} reads a tensor on the host")
+
+
 class RefusingHostReads(TorchDispatchMode):
     """Raises at an operation whose result, or its shape, the host must wait for. It sees only uncompiled code."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func is torch.ops.aten.index.Tensor:
-            reads = any(isinstance(index, Tensor) and index.dtype in (torch.bool, torch.uint8) for index in args[1])
-        else:
-            is_unsized = torch.Tag.dynamic_output_shape in func.tags and kwargs.get("output_size") is None
-            reads = is_unsized or torch.Tag.data_dependent_output in func.tags
-        if reads:
-            raise RuntimeError(f"{func} reads a tensor on the host")
+        refuse_host_read(func, args, kwargs)
         return func(*args, **kwargs)
 
 

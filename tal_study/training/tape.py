@@ -7,28 +7,38 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tal_study.training.cuda_graph import RefusingHostReads, Work
+from tal_study.training.cuda_graph import Work, refuse_host_read
+from tal_study.training.light_kernels import light_kernel
 
 
-class _Recorder(RefusingHostReads):
+class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[Callable[[], Any]] = []
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # nothing here is compiled, and importing the compiler takes seconds
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if torch.Tag.nondeterministic_seeded in func.tags:
             raise RuntimeError(f"{func} draws random numbers")
-        result = super().__torch_dispatch__(func, types, args, kwargs)
+        refuse_host_read(func, args, kwargs)
+        result = func(*args, **kwargs)
         read, made = _memory((args, kwargs)), _memory(result)
         if torch.Tag.inplace_view in func.tags or (not func._schema.is_mutable and made <= read):
             return result  # a view stays valid, since memory never moves
         args, kwargs, outputs = tree_map_only(Tensor, _alias, (args, kwargs, result))
-        if func._schema.is_mutable:
+        if light := light_kernel(func.overloadpacket.__name__, args, kwargs, outputs):
+            self.calls.append(light)
+        elif func._schema.is_mutable:
             self.calls.append(partial(func._op, *args, **kwargs))
         else:
             self.calls.append(_writing_into(tree_leaves(outputs), func, args, kwargs))
@@ -70,7 +80,7 @@ def record(work: Work) -> Work:
     calls = recorder.calls
 
     def replay() -> None:
-        with torch.inference_mode():
+        with torch.inference_mode(), np.errstate(all="ignore"):  # the loop notices divergence
             for call in calls:
                 call()
 

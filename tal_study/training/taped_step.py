@@ -44,7 +44,8 @@ class TapedStep:
 
     def _play(self, replay: Work, rows: Tensor, draws: Tensor) -> None:
         self.rows.copy_(rows)
-        self.draws.copy_(draws)
+        if self.step.pipeline.widths:
+            self.draws.copy_(draws)
         replay()
 
     def _record(self, rows: Tensor, draws: Tensor) -> None:
