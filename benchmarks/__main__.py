@@ -16,6 +16,7 @@ HOMES = {
     **dict.fromkeys(("steps", "photos", "bf16", "loss", "trial", "memory"), "training"),
     **dict.fromkeys(("startup", "cache", "study", "store"), "interfaces"),
     **dict.fromkeys(("heads", "extraction", "predict"), "frozen"),
+    **dict.fromkeys(("driver", "transfer"), "cluster"),
     "gpu": "gpu",
 }
 
