@@ -3,6 +3,7 @@
 import os
 import platform
 import time
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -74,9 +75,14 @@ def take_device(device: torch.device) -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "host": platform.node(),
         "pid": os.getpid(),
-        "versions": {"tal_study": __version__, "python": platform.python_version()}
-        | {name: version(name) for name in ("torch", "numpy", "pillow")},
+        "versions": _versions(),
     }
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("torch", "numpy", "pillow")}
+    return {"tal_study": __version__, "python": platform.python_version(), **libraries}
 
 
 def peak_memory(device: torch.device) -> dict[str, float]:

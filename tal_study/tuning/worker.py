@@ -1,5 +1,6 @@
 """What runs on Ray's workers under `run`. It needs nothing from the driver's disk: all comes through the relay."""
 
+import gc
 import os
 import platform
 import time
@@ -74,6 +75,8 @@ class TrialWorker(tune.Trainable):
     """One step of Tune's is one task."""
 
     def setup(self, config: dict[str, Any]) -> None:
+        if not gc.get_freeze_count():  # or every full collection scans the million objects of torch and Ray
+            gc.freeze()
         self.given: Setup = config["setup"]
         self.name: str = config["attempt"]
         self.steps = self._steps()
