@@ -11,7 +11,7 @@ from support import images
 from support.training import SHORT, SHORT_CORRECTIONS, TINY_IMAGES, make_run, planned, scores
 from torch.nn import functional as F
 
-from tal_study import InputError, Task
+from tal_study import InputError, Task, train
 from tal_study.data.held_out import HeldOutStream
 from tal_study.data.stream import TaskStream
 from tal_study.settings.config import RunConfig
@@ -139,3 +139,12 @@ def test_eeil_distils_each_task_that_its_teacher_knows_apart(taught_tasks):
     expected = sum(F.cross_entropy(own / 2, (theirs / 2).softmax(1)) for own, theirs in pairs)
     terms = run.method.taught_loss(logits, torch.arange(5), taught[:, : 2 * taught_tasks])
     torch.testing.assert_close(terms["distill"], expected)
+
+
+@pytest.mark.parametrize("method", ["bic", "wa", "eeil"])
+def test_cached_features_stand_in_for_the_images(tmp_path, local_model, method):
+    images.split_folders(tmp_path / "photos", list("abcd"), train=5, side=40)
+    settings = {"protocol": "images-frozen", "data.root": "photos", "timm.model": local_model("test_resnet")}
+    trial = train(settings | SHORT_CORRECTIONS | {"method": method, "image_size": 32, "epochs": 1}, "out", quiet=True)
+    assert trial.status == "done", trial.result
+    assert trial.epochs[-1]["phase"] == {"bic": "correct", "wa": "train", "eeil": "balance"}[method]
