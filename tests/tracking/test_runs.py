@@ -108,7 +108,9 @@ def test_names_gain_the_settings_that_come_to_vary(embedded):
 
 
 def test_each_state_has_its_status_and_a_trial_that_goes_on_keeps_its_run(uri):
-    folder = made_up(lambda s: ["stopped", "failed", "diverged"][s["seed"]], seeds=[0, 1, 2], space={"tal.r": [1]})
+    folder = made_up(lambda s: ["failed", "failed", "diverged"][s["seed"]], seeds=[0, 1, 2], space={"tal.r": [1]})
+    for trial in (trial for trial in folder.trials() if trial.settings["seed"] == 0):  # a grid stops none itself
+        (trial.path / "result.json").write_text(json.dumps(trial.result | {"status": "stopped"}))
     sync(uri=uri)
     before = by_name(uri)
     states = {(run.data.tags["status"], run.info.status) for run in before.values()}
