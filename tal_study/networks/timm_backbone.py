@@ -42,7 +42,8 @@ class Timm(Backbone):
     def forward(self, images: Tensor) -> Tensor:
         if images.dim() == 2:
             return checked(images)
-        return run_stages(self.top, images).float()
+        top = self.top.on(images.device) if isinstance(self.top, Fixed) else self.top
+        return run_stages(top, images).float()
 
     def feature_map(self, images: Tensor) -> Tensor:
         return self.map_and_features(images)[0]
@@ -63,8 +64,7 @@ class Timm(Backbone):
     def own_weights(self) -> None:
         """Make a frozen network a part of this module, to be moved, saved and exported with it."""
         if isinstance(self.top, Fixed):
-            self.top = self.top.network()
-            lay_out(self.top, torch.device("cpu"))
+            self.top = self.top.on(torch.device("cpu"))
 
     def _pooled(self) -> timm_parts.Pooled:
         return self.top.network() if isinstance(self.top, Fixed) else self.top  # type: ignore[return-value]
@@ -86,11 +86,11 @@ class Fixed(nn.Module):
                 self._loaded.append(with_norms_folded(network, timm_parts.probe(self.side)))  # type: ignore[arg-type]
         return self._loaded[0]
 
-    def forward(self, images: Tensor) -> Tensor:
-        if images.device != self._device:
-            self._device = images.device
-            lay_out(self.network(), images.device)
-        return self.network()(images)
+    def on(self, device: torch.device) -> timm_parts.Pooled:
+        if device != self._device:
+            self._device = device
+            lay_out(self.network(), device)
+        return self.network()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self

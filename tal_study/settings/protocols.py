@@ -66,5 +66,11 @@ PROTOCOLS: dict[str, dict[str, Any]] = {
         "epochs": 30,
         "memory.per_class": 20,
     },
-    "images-frozen": {**_FROZEN, **_PAPERS_HORIZON, "batch_size": 32},
+    "images-frozen": {
+        **_FROZEN,
+        **_PAPERS_HORIZON,
+        "timm.model": "vit_small_patch14_dinov2.lvd142m",
+        "input_size": 224,  # at most: these weights' own 518 pixels are five times as many
+        "batch_size": 32,
+    },
 }

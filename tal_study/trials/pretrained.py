@@ -32,6 +32,8 @@ def following(weights: Weights, settings: Mapping[str, Any], given: Mapping[str,
     """`settings`, with the weights' own preprocessing wherever the user has not `given` another."""
     is_small = settings["data.name"] in SMALL_SIDES
     side = settings["input_size"] or weights.side
+    if not is_small and not given.get("input_size"):
+        side = min(side, weights.side)  # a protocol may spare photos some pixels, but adds none
     if "image_size" in given and not given.get("input_size") and not (is_small and settings["input_size"]):
         side = given["image_size"]
     own: dict[str, Any] = {
