@@ -83,15 +83,16 @@ def _planned(bench: Bench, per_class: int, **settings: Any) -> tuple[Any, Any, C
 
 def heads(bench: Bench) -> None:
     """The four loops take turns, task by task, so that the machine's mood is the same for all."""
-    trial, stream, method = _planned(bench, 500, epochs=15)
-    made_up = np.random.default_rng(0).random((len(stream.dataset.labels), 512), np.float32)
+    trial, stream, method = _planned(bench, 5, epochs=6)
+    made_up = np.random.default_rng(0).random((6800, 512), np.float32)
     stream.views = [SimpleNamespace(read=made_up.__getitem__)]
     names = ["Ours", "Ours without the tape", "DataLoader and torch.optim", "Indexing by hand and torch.optim"]
     runs = [IncrementalRun(trial.config, method, stream, _CPU) for _ in names]
     trainers: list[Any] = [runs[0].trainer, replace(runs[1].trainer, config=replace(trial.config, cuda_graph=False))]
     trainers += [UsualTrainer(run.method, trial.config, run is runs[2]) for run in runs[2:]]
     seconds, steps = np.zeros(len(names)), 0
-    for task in map(stream.task, range(len(stream.sizes))):
+    for known in range(0, 100, 10):
+        task = Task(known // 10, known, known + 10, (20,) * known + (500,) * 10)
         labels = torch.arange(task.total).repeat_interleave(torch.tensor(task.counts))
         features = torch.from_numpy(made_up[: len(labels), None])
         steps += trial.config.epochs * -(-len(labels) // trial.config.batch_size)
@@ -106,16 +107,16 @@ def heads(bench: Bench) -> None:
 def extraction(bench: Bench) -> None:
     import timm
 
-    trial, stream, method = _planned(bench, 5)
+    trial, stream, method = _planned(bench, 5, **{"data.classes": 50})
     extracting: Any = extraction_of(trial.settings, trial.config, type(method()), stream)
     backbone = extracting.make_backbone()
     backbone(torch.zeros(1, 3, 128, 128))  # loading is in neither figure
     extracting.make_backbone = lambda: backbone
-    bare, batches = timm.create_model("resnet18", num_classes=0).eval(), [torch.randn(30, 3, 128, 128)] * 10
+    bare, batches = timm.create_model("resnet18", num_classes=0).eval(), [torch.randn(30, 3, 128, 128)] * 5
     with torch.no_grad():
         theirs = _cpu_seconds(lambda: list(map(bare, batches)))
         ours = _cpu_seconds(lambda: extracting.views(_CPU)) / len(extracting.rows)
-        theirs = (theirs + _cpu_seconds(lambda: list(map(bare, batches)))) / 600
+        theirs = (theirs + _cpu_seconds(lambda: list(map(bare, batches)))) / 300
     heading("ResNet-18 at 128 pixels, ms an image", "Into the cache", "timm's bare forward pass", "Ratio")
     show(1000 * ours, 1000 * theirs, ours / theirs)
 
