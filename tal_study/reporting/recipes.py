@@ -12,6 +12,17 @@ from tal_study.storage.stored_trial import StoredTrial
 from tal_study.storage.trial_plan import TrialPlan
 from tal_study.util.files import digest
 
+# A pretrained model fills these in, so they are named only where they tell recipes apart.
+_FROM_WEIGHTS = (
+    "timm.weights",
+    "normalise.mean",
+    "normalise.std",
+    "interpolation",
+    "crop_ratio",
+    "image_size",
+    "input_size",
+)
+
 
 def recipes_of(trials: list[StoredTrial], pool_orders: bool = False) -> list[Recipe]:
     """With `pool_orders`, recipes that differ in a fixed class order alone become one."""
@@ -75,7 +86,11 @@ def _find_variants(recipes: list[Recipe]) -> None:
         for key, value in recipe.settings.items():
             is_unset_memory = value is None and key.startswith("memory.")
             departs = key in usual and text_of(value) != text_of(usual[key]) and not is_unset_memory
-            if departs or key in recipe.plan.changed_options or (recipe.protocol, key) in varying:
+            is_changed = key in recipe.plan.changed_options and key not in usual
+            if "timm.model" in recipe.settings and key in _FROM_WEIGHTS:
+                departs = is_changed = False
+            is_changed |= key == "timm.model" and key not in usual
+            if departs or is_changed or (recipe.protocol, key) in varying:
                 recipe.variant[key] = tuple(value) if isinstance(value, list) else value
 
 
