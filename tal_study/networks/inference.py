@@ -33,7 +33,7 @@ def with_norms_folded(network: nn.Module, probe: Tensor) -> nn.Module:
         hook.remove()
     folded = deepcopy(network)
     for conv, norm in pairs.items():
-        folded.set_submodule(conv, fuse_conv_bn_eval(layers[conv], layers[norm]))  # type: ignore[type-var, arg-type]
+        folded.set_submodule(conv, fuse_conv_bn_eval(layers[conv], layers[norm]))
         folded.set_submodule(norm, nn.Identity())
     return folded if (folded(probe) - expected).norm() <= 1e-4 * expected.norm() else network
 

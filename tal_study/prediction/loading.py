@@ -82,7 +82,7 @@ def _rebuild(trial: StoredTrial, state: dict[str, Any], sizes: list[int], code: 
         regrow(method, tasks, begin, weights)
     except RuntimeError as error:
         raise InputError(f"the weights in {trial.path} do not fit today's {settings['method']}: {error}") from None
-    method.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    method.to(memory_format=torch.channels_last).eval()
     for backbone in [module for module in method.modules() if isinstance(module, Timm)]:
         backbone.own_weights()
     return method
@@ -112,7 +112,7 @@ def _means_from_data(
     """Release 0.2 stored the exemplars' rows, and not their means."""
     dataset = find_cached(config, trial.plan.fingerprint)
     if dataset is None and (root or config.data_name == "digits"):
-        dataset = prepare(replace(config, data_root=root and str(root.expanduser().resolve())))
+        dataset = prepare(replace(config, data_root=str(root.resolve()) if root else None))
     if dataset is None or dataset.fingerprint != trial.plan.fingerprint:
         raise InputError(
             "classifier: this trial did not store its class means, so nme needs the very data that it trained on. "
