@@ -13,7 +13,7 @@ from tal_study.storage.metrics import summarise
 from tal_study.storage.trial_plan import TrialPlan
 from tal_study.tuning.driver import Driver
 
-# From a trial's settings to its accuracy in percent, or to "diverged", "failed" or "pending".
+# From a trial's settings to its accuracy in percent, or to "diverged", "failed" or "pending". Only a search stops one.
 Outcome = Callable[[dict[str, Any]], float | str]
 _IMAGES_PER_CLASS = 10_000
 _HEAD_LAG, _ADJUSTMENT = 5, 2  # points below NME, and points that logit adjustment wins back

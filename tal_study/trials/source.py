@@ -36,7 +36,7 @@ def hashes() -> dict[str, str]:
 
 @cache
 def edited() -> dict[str, str]:
-    released = json.loads(_RELEASED.read_bytes()) if _RELEASED.exists() else hashes()
+    released = json.loads(_RELEASED.read_bytes())
     return {module: hashed for module, hashed in hashes().items() if released.get(module) != hashed}
 
 
