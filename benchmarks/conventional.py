@@ -105,7 +105,9 @@ class ConventionalTrainer:
         optimiser = torch.optim.SGD(trained.parameters(), config.lr, config.momentum, weight_decay=config.weight_decay)
         views = _Views(self.files or images.cpu().numpy(), labels.tolist(), _transform(config), phase.views)
         # On a CPU, loader workers would only take cores from the other trials.
-        loader = torch.utils.data.DataLoader(views, config.batch_size, shuffle=True, num_workers=8 * labels.is_cuda)
+        # They are forked as in a plain script. In this spawned process they would import torch anew each epoch.
+        workers: dict[str, Any] = {"num_workers": 8, "multiprocessing_context": "fork"} if labels.is_cuda else {}
+        loader = torch.utils.data.DataLoader(views, config.batch_size, shuffle=True, **workers)
         for epoch in range(config.epochs):
             started, total = time.perf_counter(), 0.0
             lr = optimiser.param_groups[0]["lr"] = learning_rate(config, task, phase, epoch)

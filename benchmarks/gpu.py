@@ -1,8 +1,10 @@
 """The checks and timings to run first on a GPU. They need only torch, torchvision, NumPy, Pillow and pyarrow."""
 
-import time
 from collections.abc import Callable
 from copy import deepcopy
+from itertools import islice
+from multiprocessing import get_context
+from threading import Barrier
 from typing import Any
 
 import torch
@@ -18,7 +20,7 @@ from tal_study.training.step import Step
 from tal_study.trials.planner import Planner, make_method
 from tal_study.trials.schema import Schema
 
-_LAST_START_S = 420  # a timing that would start later is left out, so that all ends within ten minutes
+_LONGEST_WAIT_S = 900  # for the slowest compilation
 # GPU kernels do not repeat bit for bit. The rate is low, so that their rounding is not amplified.
 _LOSS_TOLERANCE = {"fp32": 0.02, "bf16": 0.05}
 CASES: dict[str, dict[str, Any]] = {
@@ -119,33 +121,52 @@ def _checks(bench: Bench) -> bool:
     return all(verdicts)
 
 
-def _sharing(bench: Bench) -> None:
-    heading("iCaRL trials sharing the device", "Trials", "Step (ms)", "Steps per second in all")
-    count = 400 if bench.device == "cuda" else 1
-    for trials in (1, 2, 4) if bench.device == "cuda" else (1, 2):
-        call = ({"protocol": "cifar100-10", "epochs": 4}, 2, count, bench.device, False, [])
-        slowest = max(bench.apart(training.step_ms, [call] * trials, trials))
-        show(trials, slowest, 1000 * trials / slowest)
+def _step_ms_in_turn(barrier: Barrier, turn: int, turns: int, *call: Any) -> float:
+    waits = iter(range(turns + 1))
+
+    def wait(count: int) -> None:
+        for _ in islice(waits, count):
+            barrier.wait()
+
+    try:
+        return training.step_ms(*call, warmed_up=lambda: wait(turn + 1))
+    finally:
+        wait(turns + 1)
+
+
+def _timings(bench: Bench) -> None:
+    """All processes compile at once, and then take turns, so that each row has the device to itself."""
+    on_gpu = bench.device == "cuda"
+    small, steps = {"protocol": "cifar100-10", "epochs": 5}, 40 if on_gpu else 1
+    large = {"protocol": "food101-10", "batch_size": 128 if on_gpu else 4}
+    photos = bench.photos(steps * large["batch_size"])
+    # Settings, task, steps an epoch, whether the loop is the conventional one, files, and processes.
+    rows = {
+        "iCaRL, baseline": (small, 2, steps, True, [], 1),
+        "iCaRL": (small, 2, steps, False, [], 1),
+        "iCaRL with ce": (small | {"loss": "ce"}, 2, steps, False, [], 1),
+        "iCaRL, three trials sharing": (small, 2, 4 * steps, False, [], 3),
+        "DER at task 10, baseline": (small | {"method": "der"}, 10, steps, True, [], 1),
+        "DER at task 10": (small | {"method": "der"}, 10, steps, False, [], 1),
+        "iCaRL at 224 pixels, baseline": (large, 2, steps, True, photos, 1),
+        "iCaRL at 224 pixels": (large, 2, steps, False, [], 1),
+    }
+    calls = [
+        (turn, len(rows), given, task, count, bench.device, conventional, files)
+        for turn, (given, task, count, conventional, files, processes) in enumerate(rows.values())
+        for _ in range(processes)
+    ]
+    with get_context("spawn").Manager() as manager:
+        barrier = manager.Barrier(len(calls), timeout=_LONGEST_WAIT_S)
+        times = iter(list(bench.apart(_step_ms_in_turn, [(barrier, *call) for call in calls], len(calls))))
+    heading("Steps with TAL", "Case", "Step (ms)", "Steps per second in all")
+    for name, (*_, processes) in rows.items():
+        slowest = max(islice(times, processes))
+        show(name, slowest, 1000 * processes / slowest)
 
 
 def gpu(bench: Bench) -> None:
-    started, on_gpu = time.monotonic(), bench.device == "cuda"
     passed = _checks(bench)
-    small, large = (
-        {"protocol": "cifar100-10", "batch_size": 128},
-        {"protocol": "food101-10", "batch_size": 128 if on_gpu else 4},
-    )
-    timings = {
-        "iCaRL at 32 pixels": lambda: training.compare_steps(bench, small, 40 if on_gpu else 1, [("icarl", 2)]),
-        "iCaRL at 224 pixels": lambda: training.compare_steps(bench, large, 24 if on_gpu else 1, [("icarl", 2)]),
-        "sharing": lambda: _sharing(bench),
-        "TAL's cost": lambda: training.loss(bench),
-        "DER at task 10": lambda: training.compare_steps(bench, small, 40 if on_gpu else 1, [("der", 10)]),
-    }
-    for name, timing in timings.items():
-        if time.monotonic() - started < _LAST_START_S:
-            timing()
-        else:
-            print(f"\nLeft out for lack of time: {name}")
+    _timings(bench)
     if not passed:
         raise SystemExit("A check failed.")

@@ -1,6 +1,6 @@
 """Steps, the loss and whole trials, beside the conventional loop."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -33,7 +33,15 @@ def _set_up(device: str, conventional: bool) -> None:
         torch.backends.cudnn.benchmark = device == "cuda"
 
 
-def step_ms(given: Settings, task_number: int, steps: int, device: str, conventional: bool, files: list[Path]) -> float:
+def step_ms(
+    given: Settings,
+    task_number: int,
+    steps: int,
+    device: str,
+    conventional: bool,
+    files: list[Path],
+    warmed_up: Callable[[], None] = lambda: None,
+) -> float:
     """The best of the epochs after the first, per step, summed over the task's phases."""
     _set_up(device, conventional)
     schema = Schema()
@@ -51,7 +59,10 @@ def step_ms(given: Settings, task_number: int, steps: int, device: str, conventi
         method.to(device).criterion.begin_task(task)
         for phase in method.phases(task):
             if index + 1 == task_number:
-                total += min([epoch.seconds for epoch in trainer.fit(task, phase, images, labels)][1:])
+                epochs = iter(trainer.fit(task, phase, images, labels))
+                next(epochs)
+                warmed_up()
+                total += min(epoch.seconds for epoch in epochs)
     return 1000 * total / steps
 
 

@@ -38,12 +38,12 @@ def describe_cost(
     for trial, amount in work:
         shape = shape_of(trial.settings, trial.plan.loss_keys)
         amounts[shape] += amount
-        samples.setdefault(shape, trial)
+        samples[shape] = trial  # the last, since controls come first and are the fewer
     costs = _observed(finished(), amounts.keys()) if work else {}
     deadline = time.process_time() + _LONGEST_REHEARSAL_S
     for shape, trial in samples.items():
         if shape not in costs and local_threads and time.process_time() < deadline and _can_rehearse(trial, planner):
-            costs[shape] = rehearse(_under_ce(trial), planner.schema, local_threads)
+            costs[shape] = rehearse(_stand_in(trial, planner), planner.schema, local_threads)
     if not costs:
         return "Cost: known once a trial has finished" if work else ""
 
@@ -53,7 +53,7 @@ def describe_cost(
     line = f"Cost: {'about' if len(costs) == len(amounts) else 'more than'} {_span(seconds)} and {_size(disk)} of disk"
     trial = samples[max(costs, key=lambda shape: costs[shape].seconds * amounts[shape])]
     if local_threads and seconds > _WORTH_BF16_S and _gains_from_bf16(trial) and _can_rehearse(trial, planner):
-        both = (_under_ce(trial, precision=precision) for precision in ("fp32", "bf16"))
+        both = (_stand_in(trial, planner, precision=precision) for precision in ("fp32", "bf16"))
         fp32, bf16 = (rehearse(own, planner.schema, local_threads, tasks_timed=1).seconds for own in both)
         line += f". With precision=bf16, which changes results a little: about {_span(seconds * bf16 / fp32)}"
     return line
@@ -81,8 +81,11 @@ def _can_rehearse(trial: Trial, planner: Planner) -> bool:
     return not any(plugin.is_users for plugin in plugins) and not planner.lacks_features(trial)
 
 
-def _under_ce(trial: Trial, **changes: str) -> Trial:
-    return replace(trial, plan=replace(trial.plan, settings=trial.settings | {"loss": "ce", **changes}))
+def _stand_in(trial: Trial, planner: Planner, **changes: str) -> Trial:
+    """On cached features the loss is a fifth of a step, so only a user's own is replaced."""
+    if planner.schema.plugin("loss", trial.settings["loss"]).is_users:
+        changes["loss"] = "ce"
+    return replace(trial, plan=replace(trial.plan, settings=trial.settings | changes))
 
 
 def _gains_from_bf16(trial: Trial) -> bool:
