@@ -70,9 +70,10 @@ def _phase_excess(step: Step, acceleration: Acceleration) -> float:
     """On a batch that comes after the trial's own checks, so that a graph must also take up new inputs."""
     accelerated, size, pipeline = AcceleratedStep(step, acceleration), step.config.batch_size, step.pipeline
     step.optimiser.lr.fill_(step.config.lr)
+    generator = torch.Generator().manual_seed(0)  # a draw from the global one between steps would forbid the graph
     for index in range(WARM_UP_STEPS + 2):
-        rows = torch.randint(len(step.images), (size,)).to(step.images.device)
-        draws = torch.rand(size, step.phase.views, sum(pipeline.widths)).to(step.images.device)
+        rows = torch.randint(len(step.images), (size,), generator=generator).to(step.images.device)
+        draws = torch.rand(size, step.phase.views, sum(pipeline.widths), generator=generator).to(step.images.device)
         if index <= WARM_UP_STEPS:
             accelerated(rows, draws)
     fast, eager = _gradients(step, lambda: accelerated(rows, draws)), _gradients(step, lambda: step(rows, draws))
