@@ -3,8 +3,8 @@
     tal-study run search protocol=digits search.kind=random search.prune=false --out runs/curves
     python -m benchmarks.pruning runs/curves
 
-Every rule meets the same candidates, in many random orders. It loses the gap between each baseline's best final score
-and that of its own pick.
+Every rule meets the same candidates and seeds, in many random orders. It loses the gap between each baseline's best
+final score and that of its own pick.
 """
 
 import sys
@@ -31,7 +31,7 @@ def ours(curves: np.ndarray) -> tuple[int, list[int]]:
         trained[members, : stage.seeds] = stage.tasks(tasks)
         if stage.is_short:
             merits = {index: curves[index, : stage.seeds, stage.tasks(tasks) - 1].mean() for index in members}
-            members = promoted(merits, dict.fromkeys(members, 0))
+            members = promoted(stage, merits, dict.fromkeys(members, 0))
     return int(trained.sum()), members
 
 
@@ -94,7 +94,7 @@ def curves_of(folder: StudyFolder, metric: str) -> list[np.ndarray]:
 def replay(rule: Rule, baselines: list[np.ndarray]) -> tuple[float, float, float]:
     """The share of tasks trained, and the mean and largest points lost."""
     random, trained, lost = np.random.default_rng(0), 0, []
-    for curves in (random.permutation(own) for own in baselines for _ in range(_ORDERS)):
+    for curves in (random.permutation(random.permutation(own), axis=1) for own in baselines for _ in range(_ORDERS)):
         tasks, finished = rule(curves)
         final = curves[:, :, -1].mean(1)
         trained += tasks

@@ -78,7 +78,7 @@ class Contest:
                 self.has_ended = True
                 return
             merits = {index: self.sign * score for index, score in self._scores[-1].items() if score is not None}
-            self._members = promoted(merits, {index: self._peers(index) for index in merits})
+            self._members = promoted(self._stage, merits, {index: self._peers(index) for index in merits})
             for index in merits.keys() - self._members:
                 self.entrants[index].candidate.stop()
             self._scores.append({})

@@ -3,31 +3,39 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-
-_KEPT_ONE_IN = 3
+from fractions import Fraction
 
 
 @dataclass(frozen=True)
 class Stage:
     seeds: int  # the first so many of the search's
-    is_short: bool
+    share: Fraction = Fraction(1)  # of the tasks
+    keeps_one_in: int = 1
+
+    @property
+    def is_short(self) -> bool:
+        return self.keeps_one_in > 1
 
     def tasks(self, total: int) -> int:
-        """A short stage has a third of them. The first alone says nothing of forgetting."""
-        return min(total, max(2, total // 3)) if self.is_short else total
+        """The first alone says nothing of forgetting."""
+        return min(total, max(2, int(self.share * total)))
 
 
 def stages(seeds: int, prune: bool) -> list[Stage]:
-    early = [Stage(1, True), Stage(seeds, True)] if prune else []
-    return list(dict.fromkeys([*early, Stage(seeds, False)]))
+    if not prune:
+        return [Stage(seeds)]
+    # Late scores mislead less, so the short stages are as long as a third of the unpruned work allows:
+    # share + (seeds - 1) * share / 4 + seeds * (1 - share) / 12 = seeds / 3.
+    share = Fraction(3 * seeds, 9 + 2 * seeds)
+    return [Stage(1, share, 4), *[Stage(seeds, share, 3)] * (seeds > 1), Stage(seeds)]
 
 
-def promoted(merits: Mapping[int, float], groups: Mapping[int, Hashable]) -> list[int]:
-    """The best third of each group, and at least one. Higher is better, and a tie goes to the earlier candidate."""
+def promoted(stage: Stage, merits: Mapping[int, float], groups: Mapping[int, Hashable]) -> list[int]:
+    """The best of each group, and at least one. Higher is better, and a tie goes to the earlier candidate."""
     ranked = defaultdict(list)
     for index in sorted(merits, key=lambda index: (-merits[index], index)):
         ranked[groups[index]].append(index)
-    return sorted(index for own in ranked.values() for index in own[: max(1, len(own) // _KEPT_ONE_IN)])
+    return sorted(index for own in ranked.values() for index in own[: max(1, len(own) // stage.keeps_one_in)])
 
 
 def tasks_trained(rule: list[Stage], total: int, candidates: int, groups: int = 1) -> float:
@@ -35,5 +43,5 @@ def tasks_trained(rule: list[Stage], total: int, candidates: int, groups: int = 
     left, trained, before = float(candidates), 0.0, 0
     for stage in rule:
         trained += left * (stage.seeds * stage.tasks(total) - before)
-        left, before = min(left, max(groups, left / _KEPT_ONE_IN)), stage.seeds * stage.tasks(total)
+        left, before = min(left, max(groups, left / stage.keeps_one_in)), stage.seeds * stage.tasks(total)
     return trained

@@ -21,7 +21,6 @@ from tal_study.util.errors import InputError
 from tal_study.util.files import digest, write_json
 
 FIRST_CONFIRMATION_SEED = 1000
-PRUNES_BY_DEFAULT = False
 # Candidates end out of order, and the oldest holds up the next proposal, so more are in flight than fit.
 _HEADROOM = 1.5
 _SLOTS_IF_UNKNOWN = 8  # on a cluster that has yet to grow
@@ -44,7 +43,7 @@ class Search(Schedule):
         self.tunes_controls = bool(self.shared.keys() - _BASELINE_KEYS and self.options.controls)
         self.objective = self.options.objective.removesuffix("_gain" * self.tunes_controls)
         known = [prune for prune in (True, False) if folder.search_path(self._key(prune)).exists()]
-        self.prune = next(iter(known), PRUNES_BY_DEFAULT) if self.options.prune is None else self.options.prune
+        self.prune = next(iter(known), True) if self.options.prune is None else self.options.prune
         self.key, self.rule = self._key(self.prune), stages(len(self.options.seeds), self.prune)
         self._stored = folder.search(self.key) if self.prune in known else None
         self.winners: list[Candidate] | None = None
@@ -211,7 +210,7 @@ class Search(Schedule):
             shared = ", ".join(key for key in self.shared if key not in _BASELINE_KEYS)
             notes.append(f"Controls get a search of their own over {shared}, and each loss is chosen by its own score.")
         if self.prune:
-            notes.append("Only the best third of each baseline's candidates goes on at each stage.")
+            notes.append("Candidates start on one seed and the early tasks, and only each baseline's best go on.")
         return notes
 
     def save(self) -> None:

@@ -10,8 +10,9 @@ def outcome(settings):
     return noisy(settings) + 5 * settings.get("tal.r", 0) * (settings["split"] == "validation")
 
 
-def search(candidates, out="out", stop=lambda settings: False):
+def search(candidates, out="out", stop=lambda settings: False, prune=False):
     overrides = {"protocol": "digits", "method": "icarl", "search.in_flight": 2, "search.candidates": candidates}
+    overrides |= {"search.prune": prune}
     return fabricate("search", overrides, out, lambda s: "pending" if stop(s) else outcome(s)).folder.current_search()
 
 
@@ -34,6 +35,11 @@ def test_a_half_finished_search_shows_its_progress():
     text = answer("out")
     assert "no answer yet" in text and "has finished 0 of 8 candidates" in text
     assert "3 of about 28 trials are done" in text
+
+
+def test_a_half_finished_pruned_search_counts_its_early_scores():
+    search(8, stop=lambda settings: settings["seed"] == 1, prune=True)
+    assert "has finished 6 of 8 candidates (and has an early score for 2 more)" in answer("out")
 
 
 def test_an_extended_search_keeps_its_winner_until_the_next_is_confirmed():

@@ -19,7 +19,7 @@ from tal_study import InputError
 from tal_study.reporting.stats import Estimate
 from tal_study.storage.folder import StudyFolder
 from tal_study.studies import time_budget
-from tal_study.studies.halving import promoted
+from tal_study.studies.halving import promoted, stages
 from tal_study.tracking.optuna_export import export_optuna
 from tal_study.trials.train import train_into
 
@@ -40,13 +40,14 @@ def search(out, outcome=landscape, **changes):
     return fabricate("search", {k: v for k, v in overrides.items() if v is not None}, Path(out), outcome).folder
 
 
-def validation_tasks(folder):
-    return sum(len(trial.tasks) for trial in folder.trials() if trial.settings["split"] == "validation")
+def candidates_tasks(folder):
+    ids = {trial for candidate in folder.current_search().candidates for trial in candidate.trials}
+    return sum(len(folder.trial(trial).tasks) for trial in ids)
 
 
 def test_pruning_trains_a_third_and_each_baseline_keeps_its_best():
     whole, pruned = (search(str(prune), search__prune=prune, search__kind="random") for prune in (False, True))
-    assert validation_tasks(pruned) <= validation_tasks(whole) / 3
+    assert candidates_tasks(pruned) <= candidates_tasks(whole) / 3
     winners = [{w.baseline: w.point for w in folder.current_search().winners} for folder in (whole, pruned)]
     assert winners[0] == winners[1] and len(winners[0]) == 2
 
@@ -64,6 +65,13 @@ def test_a_stopped_trial_is_no_failure_and_its_early_score_is_not_final():
     assert "Stage 2" in tal_study.report("out", sections=["search"], quiet=True).read_text()
 
 
+def test_a_new_search_prunes_and_a_stored_one_keeps_its_rule():
+    assert any(c.stopped for c in search("new", search__prune=None).current_search().candidates)
+    search("stored", search__prune=False, search__candidates=5)
+    extended = search("stored", search__prune=None)
+    assert len(extended.searches()) == 1 and not any(c.stopped for c in extended.current_search().candidates)
+
+
 def test_an_extended_pruned_search_decides_as_one_run_does_and_keeps_its_rule():
     search("stepwise", search__prune=True, search__candidates=5)
     stepwise = search("stepwise", search__prune=None, search__candidates=18).current_search()
@@ -74,7 +82,7 @@ def test_an_extended_pruned_search_decides_as_one_run_does_and_keeps_its_rule():
 @given(st.dictionaries(st.integers(0, 50), st.tuples(st.floats(0, 100), st.sampled_from("ab"))))
 def test_no_stopped_candidate_beats_one_of_its_group_that_goes_on(entries):
     merits, groups = ({index: entry[part] for index, entry in entries.items()} for part in (0, 1))
-    kept = promoted(merits, groups)
+    kept = promoted(stages(3, prune=True)[0], merits, groups)
     assert {groups[index] for index in kept} == set(groups.values())
     assert all(merits[k] >= merits[i] for k in kept for i in entries if i not in kept and groups[i] == groups[k])
 

@@ -99,6 +99,18 @@ def test_the_gpu_benchmark_fails_every_case_if_the_trunk_gets_no_gradient(case, 
     assert excess[0] < 1 < excess[1]
 
 
+def test_the_gpu_benchmark_leaves_alone_the_generator_that_a_graph_watches(monkeypatch):
+    states, call = set(), accelerate.AcceleratedStep.__call__
+
+    def watched(*args):
+        states.add(torch.get_rng_state().numpy().tobytes())
+        call(*args)
+
+    monkeypatch.setattr(accelerate.AcceleratedStep, "__call__", watched)
+    gpu.gradient_excess(make_run(SETTINGS | {"batch_size": 8}))
+    assert len(states) == 1
+
+
 @pytest.mark.parametrize("method", ["icarl", "memo", "tagfex"])
 def test_backbones_trace_whole_and_are_not_compiled_again_in_later_tasks(method, monkeypatch):
     graphs = []

@@ -71,7 +71,12 @@ def kill_a_busy_worker():
     ("entries", "extension", "ray"),
     [
         (TPE | {"search.prune": True}, f"search.candidates={CANDIDATES + 1}", private_ray),
-        pytest.param(TPE, f"search.candidates={CANDIDATES + 1}", cluster_without_our_files, marks=pytest.mark.slow),
+        pytest.param(
+            TPE | {"search.prune": False},
+            f"search.candidates={CANDIDATES + 1}",
+            cluster_without_our_files,
+            marks=pytest.mark.slow,
+        ),
         pytest.param(GRID, "seeds=[0,1,2]", private_ray, marks=pytest.mark.slow),
     ],
     ids=["pruned-search", "search-no-shared-disk", "grid"],

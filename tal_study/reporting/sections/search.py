@@ -52,6 +52,7 @@ def _confirmed(context: Context, search: SearchRecord) -> int:
 
 def _progress(context: Context, search: SearchRecord) -> str:
     ended = sum(candidate.has_ended for candidate in search.candidates)
+    midway = sum(bool(candidate.early) and not candidate.has_ended for candidate in search.candidates)
     # A record from before 0.3.0 does not say how many were asked for.
     total = counted(search.wanted or len(search.candidates), "candidate")
     total = f"the {total} proposed so far" if _is_searching(search) and not search.wanted else total
@@ -60,6 +61,7 @@ def _progress(context: Context, search: SearchRecord) -> str:
     has_earlier = bool({cell.id for cell in standing} - {winner.cell for winner in search.winners})
     return joined(
         f"The search has finished {ended:,} of {total}",
+        f"(and has an early score for {midway:,} more)" * bool(midway),
         f"and has retested {confirming} on fresh seeds." if search.winners else "and has yet to pick its winners.",
         "Winners that it confirmed before it was extended stand until their successors are retested." * has_earlier,
     )

@@ -25,7 +25,7 @@ def plots(name: str, objective: str, search: SearchRecord) -> Iterator[Plot]:
         search, objective = replace(search, candidates=first), f"{objective}, first stage"
     scored = [candidate for candidate in search.candidates if candidate.score is not None]
     if scored:
-        caption = "Each point is a mean over seeds. These scores chose the winners, and so flatter them."
+        caption = "Each point is a candidate. These scores chose the winners, and so flatter them."
         yield Plot(f"{name}_history", f"Search history: {objective}", caption, partial(_draw_history, search))
     if len(scored) >= _FEWEST_FOR_SHAPE and len({candidate.score for candidate in scored}) > 1:
         yield from _shape(name, objective, search, scored)
