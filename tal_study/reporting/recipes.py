@@ -74,11 +74,12 @@ def _recipe(cells: list[list[StoredTrial]]) -> Recipe:
 def _find_variants(recipes: list[Recipe]) -> None:
     """Name the settings that depart from the protocol, or that differ within a protocol and method."""
     defaults = {key: field.default for key, field in fields_of(RunConfig).items()}
-    seen: dict[tuple[str, str, str], set[str]] = defaultdict(set)
+    seen: dict[tuple[str, str, str, str], set[str]] = defaultdict(set)
     for recipe in recipes:
         for key, value in recipe.settings.items():
-            seen[recipe.protocol, recipe.method, key].add(text_of(value))
-    varying = {(protocol, key) for (protocol, _, key), values in seen.items() if len(values) > 1}
+            split = recipe.split if key == "code" else ""  # a validation split can have a version of its own
+            seen[recipe.protocol, recipe.method, split, key].add(text_of(value))
+    varying = {(protocol, key) for (protocol, _, _, key), values in seen.items() if len(values) > 1}
     for recipe in recipes:
         usual = defaults | PROTOCOLS.get(recipe.protocol, {})
         # Unset, these two follow from the data.

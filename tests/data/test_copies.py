@@ -9,6 +9,7 @@ from support import images
 from support.images import load
 from support.training import TINY_IMAGES, planned
 
+import tal_study
 from tal_study import InputError
 from tal_study.data.splits import hold_out
 
@@ -92,3 +93,12 @@ def test_copies_across_the_users_own_split_are_pointed_out(tmp_path):
     shutil.copy(photos / "train/cat/0000.png", photos / "test/cat/again.png")
     (note,) = load(photos).notes
     assert "exact copies of training images: 1" in note and "again.png" in note
+
+
+def test_a_split_that_copies_moved_is_not_reported_as_edited_code():
+    images.split_folders(Path("photos"), ["a", "b"], train=10)
+    for path in sorted(Path("photos/train/a").iterdir()):
+        shutil.copy(path, path.with_name(f"again {path.name}"))
+    for split in ("validation", "test"):
+        tal_study.train(SEARCH | {"split": split}, "out", quiet=True)
+    assert "code=" not in tal_study.report("out", sections=["main"], quiet=True).read_text()
