@@ -62,7 +62,8 @@ def test_a_stopped_trial_is_no_failure_and_its_early_score_is_not_final():
     assert [trial.state.name for trial in exported] == [
         "PRUNED" if c.stopped else "COMPLETE" for c in record.candidates
     ]
-    assert "Stage 2" in tal_study.report("out", sections=["search"], quiet=True).read_text()
+    page = tal_study.report("out", sections=["search"], quiet=True).read_text()
+    assert "Stage 2" in page and f"trials are done, {status.stopped} stopped." in page
 
 
 def test_a_new_search_prunes_and_a_stored_one_keeps_its_rule():

@@ -11,7 +11,7 @@ from tal_study.reporting.table import Table
 
 def tally(context: Context) -> str:
     counts = Counter(trial.status for trial in context.results.trials)
-    others = [f"{counts[state]:,} {state}" for state in ("diverged", "failed", "pending") if counts[state]]
+    others = [f"{counts[state]:,} {state}" for state in ("stopped", "diverged", "failed", "pending") if counts[state]]
     to_come = sum(search.trials_to_come for search in context.results.searches)
     others += [f"about {to_come:,} not yet planned by the search"] if to_come else []
     total = f"about {counts.total() + to_come:,}" if to_come else f"{counts.total():,}"
