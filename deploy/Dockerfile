@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t tal-study:0.3.0 .
-FROM python:3.11-slim
+FROM python:3.14-slim
 # Without a compiler, trials run uncompiled. KubeRay's health checks call wget.
 RUN apt-get update && apt-get install --yes --no-install-recommends g++ wget && rm -rf /var/lib/apt/lists/*
 COPY pyproject.toml README.md /source/

@@ -1,7 +1,5 @@
 """Trials grouped for comparison. A cell's trials differ in the seed alone, and a recipe's cells in the loss."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from tal_study.reporting.figure import Plot
 from tal_study.reporting.grids import Axes, Panel, panels_of
@@ -13,7 +13,6 @@ from tal_study.reporting.style import ink, series_style
 from tal_study.reporting.table import Table
 from tal_study.reporting.verdict import Verdict
 
-T = TypeVar("T")
 Block = Table | Plot | str
 MOST_PLOTTED = 6  # figures of one kind; the tables always hold everything
 
@@ -45,7 +44,7 @@ class Context:
         return {"color": ink(), "linestyle": "--"}
 
 
-def numbered(name: str, items: Sequence[T], most: int | None = None) -> Iterator[tuple[str, T]]:
+def numbered[T](name: str, items: Sequence[T], most: int | None = None) -> Iterator[tuple[str, T]]:
     """A file name for each item. The first keeps the plain name, however many there are."""
     for index, item in enumerate(items[:most], 1):
         yield f"{name}_{index}" if index > 1 else name, item

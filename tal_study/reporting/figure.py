@@ -1,7 +1,5 @@
 """A figure, and the parts that figures share."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

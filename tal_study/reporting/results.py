@@ -1,7 +1,5 @@
 """A study's cells, with their means and paired gains. The report, `load` and MLflow all read them here."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property

@@ -27,13 +27,13 @@ class Estimate:
     std: float
 
     @classmethod
-    def of(cls, values: Sequence[float]) -> "Estimate":
+    def of(cls, values: Sequence[float]) -> Estimate:
         n = len(values)
         mean = math.fsum(values) / n if n else math.nan
         return cls(n, mean, math.sqrt(math.fsum((v - mean) ** 2 for v in values) / (n - 1)) if n > 1 else math.nan)
 
     @classmethod
-    def over(cls, values: BySeed) -> "Estimate":
+    def over(cls, values: BySeed) -> Estimate:
         """Trials that share a pooled class order are not independent, so their mean counts as one value."""
         if not isinstance(next(iter(values), 0), tuple):
             return cls.of(list(values.values()))

@@ -23,7 +23,7 @@ class Table:
     rows: Sequence[Sequence[Any]]
     note: str = ""
     grouping: int = 0  # so many leading columns become headings where width is scarce
-    tidy: "Table | None" = None  # for the CSV, if this layout spreads one variable over several columns
+    tidy: Table | None = None  # for the CSV, if this layout spreads one variable over several columns
 
     @cached_property
     def shown(self) -> list[Row]:
@@ -40,7 +40,7 @@ class Table:
     def text(self, limit: int) -> str:
         lines = self._lines()
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        header, *body = ("   ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        header, *body = ("   ".join(map(str.ljust, line, widths, strict=False)).rstrip() for line in lines)
         return "\n  ".join([self.title, header, *capped(body, limit)])
 
     def csv(self) -> str:

@@ -10,11 +10,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from tal_study.util.errors import InputError, suggest
-
-T = TypeVar("T")
 
 _BOUNDS = {
     "above": ("above", operator.gt),
@@ -157,7 +155,7 @@ def fields_of(cls: type, prefix: str = "") -> dict[str, Field]:
     return found
 
 
-def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+def build[T](cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     """An instance of `cls` from those of the dotted `values` that are its own."""
     fields = fields_of(cls, prefix)  # type: ignore[arg-type]
     return cls(**{field.attribute: field.parse(values[key]) for key, field in fields.items() if key in values})

@@ -1,7 +1,5 @@
 """Optuna's samplers, made to propose the same points however a search is interrupted."""
 
-from __future__ import annotations
-
 import math
 import random
 import warnings

@@ -1,7 +1,5 @@
 """Where a study logs, with MLflow's telemetry off and the credentials kept out of every message."""
 
-from __future__ import annotations
-
 import logging
 import os
 import re

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 NAME, PARENT = "mlflow.runName", "mlflow.parentRunId"
 # The UI neither shows nor edits a tag that begins with "mlflow.", so users cannot break these.
@@ -14,7 +14,6 @@ STUDY, KEY, MEMO, UPLOADED = (HIDDEN + name for name in ("study", "key", "memo",
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}  # opens on the runs table
 _BATCH_S = 1
 
-T = TypeVar("T")
 Files = Iterable[tuple[str, bytes]]  # each artifact's path and content
 
 
@@ -97,7 +96,7 @@ class Store(Protocol):
     def tag_experiment(self, key: str, value: str) -> None: ...
 
 
-def in_batches(store: Store, items: Iterable[T], handle: Callable[[T], None]) -> None:
+def in_batches[T](store: Store, items: Iterable[T], handle: Callable[[T], None]) -> None:
     """A commit for each item would be slow, and one for all would shut the UI out of the database."""
     remaining = iter(items)
     for first in remaining:

@@ -1,7 +1,5 @@
 """An experiment on a tracking server, through MLflow's client."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from pathlib import Path

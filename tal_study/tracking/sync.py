@@ -1,7 +1,5 @@
 """Keep an MLflow store in step with a study folder. It may fail at any time without stopping training."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator

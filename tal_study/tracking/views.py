@@ -1,7 +1,5 @@
 """The saved views of the runs table, in the form that MLflow's UI keeps in an experiment's tags."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Container, Iterator
 from contextlib import suppress
 from functools import partial
+from io import IOBase
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -58,7 +59,8 @@ class PythonState:
             return id(value), None if id(value) in self._in_place or value.is_inference() else value._version
         with suppress(Exception):
             return hash(pickle.dumps(value))
-        return type(value)
+        # A generator, or one of itertools', hides its position, so it counts as changed.
+        return object() if isinstance(value, Iterator) and not isinstance(value, IOBase) else type(value)
 
 
 def _is_users(thing: Any) -> bool:

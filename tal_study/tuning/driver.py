@@ -104,7 +104,7 @@ class Driver:
             stack.enter_context(showing_progress(self.queue, self.slots))
         run_queue(Dispatcher(self.queue, desk, self._entries, echo), setup)
 
-    def _open_desk(self, stack: ExitStack) -> tuple["Desk", "Setup"]:
+    def _open_desk(self, stack: ExitStack) -> tuple[Desk, Setup]:
         """Start serving the workers, and check that the nodes can run the study."""
         from tal_study.tuning.desk import Desk
         from tal_study.tuning.node_check import check_nodes

@@ -43,7 +43,7 @@ class Relay:
     def __init__(self, exchange: Any) -> None:
         self._exchange = exchange
 
-    def __deepcopy__(self, memo: Any) -> "Relay":
+    def __deepcopy__(self, memo: Any) -> Relay:
         return self  # Tune copies each trial's config several times
 
     def call(self, method: str, *arguments: Any) -> Any:

@@ -42,7 +42,7 @@ def test_only_the_training_images_are_thinned(split):
     settings = {"protocol": "digits", "data.classes": 4, "tasks": 2, "split": split}
     (plain, whole, _), (trial, thinned, _) = planned(settings), planned(settings | {"data.imbalance": 50})
     assert trial.id != plain.id
-    assert all(map(np.array_equal, whole.scored_rows, thinned.scored_rows))
+    assert all(map(np.array_equal, whole.scored_rows, thinned.scored_rows, strict=True))
     assert min(map(len, thinned.train_rows)) == 2
     assert thinned.task(1).counts[:2] == tuple(min(5, len(rows)) for rows in thinned.train_rows[:2])
     with pytest.raises(InputError, match="leaves the smallest class no image"):

@@ -194,6 +194,7 @@ def in_a_new_buffer(loss, _):
         (in_a_new_buffer, "clock"),
         (lambda loss, _: loss.plain.add_(1).sign(), "plain"),
         (lambda *_, counter=itertools.count(1): min(next(counter), 1), "defaults"),  # noqa: B008
+        (lambda *_, schedule=(1 for _ in range(10**6)): next(schedule), "defaults"),
         (lambda *_: random.random(), "`random`"),
         (lambda *_: np.random.beta(1, 1), "`numpy.random`"),
         (lambda _, labels: labels.float().mean().item(), "on the host"),

@@ -122,7 +122,8 @@ def test_trials_get_their_allotment_and_outlive_a_node(address, tmp_path):
     assert all(times_trained(trial) == [1, 1, 1] for trial in trials_in("out"))
 
 
-@pytest.mark.parametrize("bad", [["0"], pytest.param(["0", "1"], marks=pytest.mark.slow)], ids=["one", "all"])
+@pytest.mark.slow
+@pytest.mark.parametrize("bad", [["0"], ["0", "1"]], ids=["one", "all"])
 def test_a_bad_card_is_named_and_fails_no_trial(address, bad):
     fault = {"loss": "faulty:Fault", "fault.kind": "card", "fault.task": 1, "fault.cards": bad}
     study = write_study(**fault, device="cpu", seeds=[0, 1, 2], resources={"gpus": 1})
@@ -133,6 +134,7 @@ def test_a_bad_card_is_named_and_fails_no_trial(address, bad):
     assert sum(a["visible_gpus"] == "0" for trial in trials_in("out") for a in trial.attempts) == 2
 
 
+@pytest.mark.slow
 def test_a_connection_that_is_open_already_is_used_and_left_open(address):
     code = f"""
 import ray, tal_study

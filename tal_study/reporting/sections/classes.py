@@ -92,7 +92,7 @@ def _draw(recipe: Recipe, names: list[str], matrices: Matrices, figure: Any) -> 
         for axes, own in zip(row, matrices.values(), strict=True):
             shares = 100 * own[classifier] / own[classifier].sum(1, keepdims=True).clip(1)
             image = axes.imshow(shares, norm=norm)
-            for true, predicted in np.argwhere(shares >= 0.5) if len(names) <= _MOST_ANNOTATED else ():
+            for true, predicted in np.argwhere(shares >= 0.5).tolist() if len(names) <= _MOST_ANNOTATED else ():
                 label_on(image, predicted, true, shares[true, predicted], f"{shares[true, predicted]:.0f}")
             if is_named:
                 rotation = 90 if max(map(len, labels)) > 2 else 0

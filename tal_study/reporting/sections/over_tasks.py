@@ -48,7 +48,7 @@ def _draw_matrices(recipe: Recipe, figure: Any) -> None:
         for axes, own in zip(row, trials.values(), strict=True):
             matrix = np.mean([accuracy_matrix(trial.tasks, classifier) for trial in own.values()], axis=0)
             image = axes.imshow(matrix, vmin=0, vmax=100, extent=(0.5, count + 0.5, count + 0.5, 0.5))
-            for after, task in np.argwhere(~np.isnan(matrix)) if count <= _MOST_ANNOTATED_TASKS else ():
+            for after, task in np.argwhere(~np.isnan(matrix)).tolist() if count <= _MOST_ANNOTATED_TASKS else ():
                 label_on(image, task + 1, after + 1, matrix[after, task], f"{matrix[after, task]:.0f}")
             whole_ticks(axes, count)
             axes.set_yticks(axes.get_xticks() if axes is row[0] else [])

@@ -104,7 +104,8 @@ def _draw_contour(search: SearchRecord, scored: list[Candidate], keys: list[str]
 
 def _place(axis: Any, key: str, span: dict[str, Any], scored: list[Candidate]) -> np.ndarray:
     """Positions from 0 to 1 on the scale that was searched, which also labels the axis."""
-    forward, back = (np.asarray, np.asarray) if span["scale"] == "linear" else (np.log, np.exp)
+    scale: tuple[Any, Any] = (np.asarray, np.asarray) if span["scale"] == "linear" else (np.log, np.exp)
+    forward, back = scale
     low, high = (forward(mirrored(span, span[end])) for end in ("low", "high"))
     ticks = np.linspace(0, 1, 5)
     axis.set_ticks(ticks, [f"{mirrored(span, float(f'{v:.2g}')):.10g}" for v in back(low + ticks * (high - low))])
