@@ -168,7 +168,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INCOMPLETE
     except OSError as error:
         advice = ". Finished work is kept; run the same command to go on." if resumable else ""
-        print(f"tal-study: {error}{advice}", file=sys.stderr)
+        print(f"tal-study: {str(error).removesuffix('.')}{advice}", file=sys.stderr)
         return INCOMPLETE
     except KeyboardInterrupt:
         print("\nStopped. Run the same command to go on." if resumable else "\nStopped.", file=sys.stderr)
