@@ -21,6 +21,8 @@ from tal_study.util.errors import InputError
 from tal_study.util.files import digest, write_json
 
 FIRST_CONFIRMATION_SEED = 1000
+# Of validation. With fewer, an early score is mostly noise: see docs/benchmarks.md.
+_FEWEST_IMAGES_TO_PRUNE = 1000
 # Candidates end out of order, and the oldest holds up the next proposal, so more are in flight than fit.
 _HEADROOM = 1.5
 _SLOTS_IF_UNKNOWN = 8  # on a cluster that has yet to grow
@@ -43,10 +45,14 @@ class Search(Schedule):
         self.tunes_controls = bool(self.shared.keys() - _BASELINE_KEYS and self.options.controls)
         self.objective = self.options.objective.removesuffix("_gain" * self.tunes_controls)
         known = [prune for prune in (True, False) if folder.search_path(self._key(prune)).exists()]
-        self.prune = next(iter(known), True) if self.options.prune is None else self.options.prune
+        self.prune = next(iter(known), self._suits_pruning()) if self.options.prune is None else self.options.prune
         self.key, self.rule = self._key(self.prune), stages(len(self.options.seeds), self.prune)
         self._stored = folder.search(self.key) if self.prune in known else None
         self.winners: list[Candidate] | None = None
+
+    def _suits_pruning(self) -> bool:
+        streams = (self.planner.stream(trial.settings | trial.placement) for trial in self.probes)
+        return all(sum(map(len, stream.scored_rows)) >= _FEWEST_IMAGES_TO_PRUNE for stream in streams)
 
     def _key(self, prune: bool) -> str:
         """Seeds and the number of candidates stay out: more of either extends the same search."""

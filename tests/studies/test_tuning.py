@@ -66,7 +66,9 @@ def test_a_stopped_trial_is_no_failure_and_its_early_score_is_not_final():
     assert "Stage 2" in page and f"trials are done, {status.stopped} stopped." in page
 
 
-def test_a_new_search_prunes_and_a_stored_one_keeps_its_rule():
+def test_a_new_search_prunes_if_it_has_enough_images_and_a_stored_one_keeps_its_rule(monkeypatch):
+    assert not any(c.stopped for c in search("few", search__prune=None).current_search().candidates)
+    monkeypatch.setattr("tal_study.studies.search._FEWEST_IMAGES_TO_PRUNE", 143)  # as many as digits has
     assert any(c.stopped for c in search("new", search__prune=None).current_search().candidates)
     search("stored", search__prune=False, search__candidates=5)
     extended = search("stored", search__prune=None)
