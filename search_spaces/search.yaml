@@ -1,9 +1,9 @@
-# TPE over λ, r and the baseline on held-out images, then confirmation on fresh seeds.
+# A Gaussian process over λ, r and the baseline on held-out images, then confirmation on fresh seeds.
 protocol: cifar100-10
 seeds: [0, 1]
 controls: [ce]
 search:
-  kind: tpe
+  kind: gp
   candidates: 60
   objective: nme_a_mean_gain
   space:

@@ -48,7 +48,7 @@ def test_the_loss_example_runs():
     assert runpy.run_path("example.py")["criterion"].alpha == pytest.approx(39)
 
 
-@pytest.mark.parametrize("text", examples("docs/studies.md", "yaml"), ids=["grid", "tpe"])
+@pytest.mark.parametrize("text", examples("docs/studies.md", "yaml"), ids=["grid", "search"])
 def test_the_study_files_load(text):
     Path("example.yaml").write_text(text)
     assert "tal.r" in load_study("example.yaml").space

@@ -39,7 +39,7 @@ def test_its_tables_report_and_runs_are_rebuilt_whole(old):
 
 
 def test_its_search_is_recognised_and_its_checkpoint_resumes(old):
-    plan = tal_study.plan("search", SEARCH, old)
+    plan = tal_study.plan("search", SEARCH | {"search.kind": "tpe"}, old)
     assert (plan.new, plan.done, plan.to_come) == (0, 7, 0)
     resumed = tal_study.train(SETTINGS | {"seed": 7, "tal.lambda": 0.995}, old, quiet=True)
     assert (resumed.status, times_trained(resumed), len(trials_in(old))) == ("done", [1, 1], 9)

@@ -19,7 +19,7 @@ from tal_study.trials.train import train_into
 from tal_study.tuning.driver import Driver
 
 SEARCH = {"protocol": "digits", "method": ["icarl", "der"], "search.candidates": 30, "search.in_flight": 3}
-SEARCH |= {"search.prune": False}
+SEARCH |= {"search.kind": "tpe", "search.prune": False}
 
 
 def landscape(settings):

@@ -24,7 +24,7 @@ from tal_study.tracking.optuna_export import export_optuna
 from tal_study.trials.train import train_into
 
 BASE = {"protocol": "digits", "tasks": 10, "method": ["icarl", "der"], "search.candidates": 24, "search.in_flight": 2}
-BASE |= {"seeds": [0, 1, 2], "search.confirm_seeds": 2, "search.prune": False}
+BASE |= {"seeds": [0, 1, 2], "search.confirm_seeds": 2, "search.kind": "tpe", "search.prune": False}
 
 
 def landscape(settings):
