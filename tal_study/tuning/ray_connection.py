@@ -57,7 +57,7 @@ def connected(address: str | None) -> Iterator[None]:
             return
         options = stack.enter_context(_joined_cluster(address) if address else _private_cluster())
         try:
-            with _keeping_sigterm():
+            with _keeping_sigterm(), _children_deaf_to_hangup():
                 ray.init(**options, log_to_driver=False, logging_level=logging.CRITICAL)
         except Exception as error:
             if not address:
@@ -175,6 +175,16 @@ def _belongs_to_ray(process: psutil.Process, temp_dir: str) -> bool:
     with suppress(psutil.Error):
         return temp_dir in " ".join(process.cmdline())
     return False
+
+
+@contextmanager
+def _children_deaf_to_hangup() -> Iterator[None]:
+    """A closed terminal signals Ray's daemons too. If they died first, Ray would exit us without our clean-up."""
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGHUP})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
 
 @contextmanager

@@ -156,6 +156,11 @@ def test_a_running_study_is_private_exclusive_visible_and_stops_cleanly(tmp_path
         if stop == signal.SIGINT:  # two studies can share a host
             assert "1 done" in tal_study("run", write_study(name="other"))
 
+        daemons = [process for process in alive(processes) if process.name() in ("raylet", "gcs_server")]
+        for daemon in daemons:  # on a hangup they must outlive the driver
+            daemon.send_signal(signal.SIGHUP)
+        assert len(psutil.wait_procs(daemons, timeout=1)[1]) == len(alive(daemons)) == 2
+
         os.killpg(driver.pid, stop)
         printed, _ = driver.communicate(timeout=30)
     assert driver.returncode == 130, printed
