@@ -144,7 +144,8 @@ def program() -> int:
     try:
         return main()
     finally:
-        gc.freeze()
+        if "triton" not in sys.modules:  # it would report its frozen objects as leaks
+            gc.freeze()
 
 
 def main(argv: Sequence[str] | None = None) -> int:

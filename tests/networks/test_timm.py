@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 from copy import deepcopy
 from pathlib import Path
 
@@ -7,11 +8,13 @@ import pytest
 import torch
 from PIL import Image
 from support import images
+from support.commands import COMMAND
 from support.training import make_run, planned, same_state, scores
 
 import tal_study
 from tal_study import InputError
 from tal_study.networks import timm_parts
+from tal_study.settings.fields import text_of
 from tal_study.training.incremental import TaskResult
 
 
@@ -148,3 +151,10 @@ def test_a_users_top_may_return_vectors_and_is_told_if_it_returns_neither():
     assert tal_study.train(settings | {"backbone": "flat:Flat"}, "out", quiet=True).metrics["nme_a_last"] > 80
     failed = tal_study.train(settings | {"backbone": "flat:Tokens"}, "out", quiet=True)
     assert "Tokens.top must return the shape (batch, 16) or (batch, 16, rows, columns)" in failed.result["error"]
+
+
+def test_the_command_ends_without_noise_from_the_libraries_that_timm_loads(photos, local_model):
+    settings = photos | {"timm.model": local_model("test_resnet"), "timm.train": "none", "method": "replay"}
+    words = [f"{key}={text_of(value)}" for key, value in settings.items()]
+    done = subprocess.run([*COMMAND, "train", *words, "--out", "out"], capture_output=True, text=True)
+    assert done.returncode == 0 and "leaked" not in done.stderr, done.stderr
