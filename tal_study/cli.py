@@ -35,7 +35,9 @@ def _train(args: argparse.Namespace) -> int:
 def _predict(args: argparse.Namespace) -> int:
     from tal_study.prediction.labelling import image_files, labelled
     from tal_study.trials.device import choose_device
+    from tal_study.util.machine import keep_freed_memory
 
+    keep_freed_memory()
     paths, unreadable = image_files(args.images), 0
     warnings.showwarning = lambda message, *_, **__: print(f"tal-study: {message}", file=sys.stderr)
     warnings.filterwarnings("ignore", module="PIL")
