@@ -16,7 +16,8 @@ from tal_study.util.wording import capped
 class Plan:
     study: str
     folder: Path
-    new: int
+    new: int  # without a result
+    begun: int  # those of the new that have finished a task
     done: int  # with a result, or diverged
     to_come: int  # about as many as a search will still propose and confirm
     tasks: list[str]
@@ -28,8 +29,10 @@ class Plan:
 
     def __str__(self) -> str:
         later = f", and about {self.to_come} more as the search goes on" if self.to_come else ""
-        lines = [f"Study {self.study} in {self.folder}", f"Trials: {self.new} new, {self.done} already done{later}"]
-        lines += [
+        begun = f"{self.begun} to continue, " if self.begun else ""
+        lines = [
+            f"Study {self.study} in {self.folder}",
+            f"Trials: {self.new - self.begun} new, {begun}{self.done} already done{later}",
             *capped(self.tasks),
             *capped(self.horizons),
             f"Resources: {self.resources}",

@@ -168,6 +168,7 @@ class Driver:
             study=self.study.name,
             folder=self.folder.path,
             new=len(new),
+            begun=sum(bool(self.queue.stored(trial.id).tasks) for trial in new),
             done=len(trials) - len(new),
             to_come=self.schedule.to_come,
             tasks=describe_tasks(self.planner, trials),

@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 import shutil
@@ -103,6 +104,8 @@ def test_after_a_death_in_task_3_the_same_command_ends_as_an_unbroken_run_does(f
     tal_study("train", *words(settings), "--out", "broken", status=-9)
     assert len(trials_in("broken")[0].tasks) == 2
     assert status("broken").waiting == 1
+    Path("study.json").write_text(json.dumps(settings | {"seeds": [0, 1]}, default=str))
+    assert "1 new, 1 to continue, 0 already done" in str(plan("study.json", out="broken"))
     Path("trigger").unlink()
     resumed, unbroken = (train(settings, out, quiet=True) for out in ("broken", "unbroken"))
     assert accuracies("broken") == accuracies("unbroken")
