@@ -44,7 +44,7 @@ def store(path: Path, plan: TrialPlan, outcome: float | str, until: int | None =
         result = {"status": "done", "metrics": summarise(tasks), "seconds": float(len(tasks)), "ended": 1.8e9}
         if until and until < len(tasks):
             tasks, result = tasks[:until], {"status": "stopped", "seconds": float(until), "ended": 1.8e9}
-        attempt = {"started": 1.8e9 - len(tasks), "device": "none", "threads": 1}
+        attempt = {"started": 1.8e9 - len(tasks), "device": "cpu (made up)", "threads": 1}
         files = {layout.TASKS: tasks, layout.ENVIRONMENT: [attempt], layout.RESULT: result}
         (path / layout.EPOCHS).write_text("".join(json.dumps(_epoch(task["task"])) + "\n" for task in tasks))
     for name, content in files.items():

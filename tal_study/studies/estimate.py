@@ -25,6 +25,11 @@ def shape_of(settings: dict[str, Any], loss_keys: list[str]) -> str:
     return repr({key: value for key, value in settings.items() if key not in idle and not isinstance(value, float)})
 
 
+def ran_on(trial: StoredTrial, device: str) -> bool:
+    """Whether every attempt is known to have had that kind of device. A GPU's time says nothing of a CPU's."""
+    return {attempt["device"].startswith("cpu") for attempt in trial.attempts} == {device == "cpu"}
+
+
 def describe_cost(
     work: list[tuple[Trial, float]],
     finished: Callable[[], Iterable[StoredTrial]],

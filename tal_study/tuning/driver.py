@@ -12,7 +12,7 @@ from tal_study.storage.folder import StudyFolder
 from tal_study.storage.status import Status, status_of
 from tal_study.storage.stored_trial import StoredTrial
 from tal_study.studies.definition import load_study
-from tal_study.studies.estimate import describe_cost
+from tal_study.studies.estimate import describe_cost, ran_on
 from tal_study.studies.grid import Grid
 from tal_study.studies.preview import Plan, describe_horizons, describe_tasks, oscillating_cells
 from tal_study.studies.search import Search
@@ -156,7 +156,11 @@ class Driver:
             wanted = (self.schedule.until[trial.id] or total) / total
             work.append((trial, max(0, wanted - len(self.queue.stored(trial.id).tasks) / total)))
         threads = None if self.on_cluster or self.allotment.device != "cpu" else self.allotment.cpus
-        return describe_cost(work, lambda: self.folder.trials(self.queue.stored), self.planner, self.slots, threads)
+
+        def comparable() -> list[StoredTrial]:
+            return [trial for trial in self.folder.trials(self.queue.stored) if ran_on(trial, self.allotment.device)]
+
+        return describe_cost(work, comparable, self.planner, self.slots, threads)
 
     def _plan(self) -> Plan:
         trials = list(self.schedule.trials.values())

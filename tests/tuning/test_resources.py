@@ -1,3 +1,4 @@
+import json
 import re
 from pathlib import Path
 
@@ -47,6 +48,16 @@ def test_the_plan_takes_its_cost_from_finished_trials_or_else_from_timed_steps()
     fabricate("quickstart", {"seeds": [0]}, Path("out"), lambda _: 50)  # of 5 seconds each
     assert plan("quickstart", {"seeds": range(101)}, "out").cost.startswith("Cost: about 44 minutes")
     assert plan("quickstart", {"seeds": [0]}, "out").cost == ""
+
+
+@pytest.mark.parametrize("devices", [["NVIDIA H200"], ["NVIDIA H200", "cpu (x86_64)"], []])
+def test_trials_from_another_or_an_unknown_device_do_not_set_the_cost(devices):
+    fabricate("quickstart", {"seeds": [0]}, Path("out"), lambda _: 50)
+    for trial in Path("out/trials").iterdir():
+        (trial / "environment.json").write_text(json.dumps([{"device": device} for device in devices]))
+        result = json.loads((trial / "result.json").read_text())
+        (trial / "result.json").write_text(json.dumps(result | {"seconds": 1e9}))
+    assert re.match(r"Cost: about [\d.]+ (s|minutes) ", plan("quickstart", {"device": "cpu"}, "out").cost)
 
 
 def test_a_slurm_allocation_is_respected(monkeypatch):
