@@ -21,7 +21,7 @@ from tal_study.trials.planner import Planner, make_method
 from tal_study.trials.schema import Schema
 
 _LONGEST_WAIT_S = 900  # for the slowest compilation
-# GPU kernels do not repeat bit for bit. The rate is low, so that their rounding is not amplified.
+# Some GPU kernels do not repeat bit for bit. The rate is low, so that their rounding is not amplified.
 _LOSS_TOLERANCE = {"fp32": 0.02, "bf16": 0.05}
 CASES: dict[str, dict[str, Any]] = {
     **{method: {"method": method} for method in (*METHODS, "replay")},
@@ -97,6 +97,8 @@ def gradient_excess(run: IncrementalRun) -> float:
 def check_method(given: dict[str, Any]) -> tuple[float, float, int, str]:
     """The default path against the eager one, and a resumed run against an unbroken one."""
     torch.set_num_threads(1)
+    # Otherwise two unbroken runs of ResNet-18 differ by more than the tolerance.
+    torch.backends.cudnn.deterministic = True
     checkpoints: list[dict[str, Any]] = []
     excess = gradient_excess(compared := _new_run(given))
     fast = _losses(default := _new_run(given), checkpoints)
