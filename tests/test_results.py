@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -11,11 +12,10 @@ import tal_study
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = sorted(path.parent for path in ROOT.glob("results/*/study.json"))
-WITH_RESULTS = [folder for folder in FOLDERS if any(folder.glob("trials/*/result.json"))]
-UNFINISHED = sorted(path for path in ROOT.glob("results/*/trials/*") if not (path / "result.json").exists())
+PAPER_RUN = ROOT / "results" / "lambda_r"
 
 
-@pytest.mark.parametrize("folder", WITH_RESULTS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_the_report_is_rebuilt_and_the_manual_quotes_its_cells(folder):
     copy = shutil.copytree(folder, "copy")
     page = tal_study.report(copy, sections=("main",), quiet=True).read_text()
@@ -31,12 +31,17 @@ def test_no_file_names_a_machine(folder):
     assert [path for path in folder.rglob("*.json*") if re.search(r'"host"|"/\w', path.read_text())] == []
 
 
-@pytest.mark.parametrize("trial", UNFINISHED, ids=lambda trial: trial.name)
-def test_an_unfinished_trial_has_the_checkpoint_of_its_last_task_and_the_manual_quotes_its_scores(trial):
+@pytest.mark.parametrize("trial", sorted(PAPER_RUN.glob("trials/*")), ids=lambda trial: trial.name)
+def test_a_trial_of_the_papers_protocol_is_whole_and_the_manual_quotes_each_task(trial):
+    epochs = [json.loads(line) for line in (trial / "epochs.jsonl").read_text().splitlines()]
+    assert [(epoch["task"], epoch["epoch"]) for epoch in epochs] == list(product(range(1, 11), range(1, 101)))
     tasks = json.loads((trial / "tasks.json").read_text())
-    with pytest.warns(UserWarning, match=f"finished {len(tasks)} of"):
-        model = tal_study.load_model(trial, classifier="nme")
-    assert len(model.classes) == tasks[-1]["classes"]
     manual = (ROOT / "docs" / "results.md").read_text()
     for classifier in ("head", "nme"):
         assert " | ".join(f"{task['accuracy'][f'{classifier}_top1']:.2f}" for task in tasks) in manual
+
+
+def test_lambda_r_counts_those_trials_as_done(reference_material):
+    copy = shutil.copytree(PAPER_RUN, "copy")
+    plan = tal_study.plan("lambda_r", {"data.root": reference_material / "data"}, copy)
+    assert "30 new, 3 already done" in str(plan)
