@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import re
 import shutil
 import subprocess
@@ -72,3 +73,11 @@ def test_the_latex_compiles_and_fits_a_column_without_shrinking(tables):
     widths = re.findall(r"WIDTH ([\d.]+)pt:OF ([\d.]+)pt", done.stdout)
     assert len(widths) >= len(tables) and [pair for pair in widths if float(pair[0]) > float(pair[1])] == []
     assert "table*" not in latex(tables["grid_head"]) + latex(tables["main_head"])
+
+
+def test_time_overhead_needs_the_device_of_both_trials(tables):
+    assert "time_overhead" in tables
+    for trial in Path("out/trials").iterdir():
+        if json.loads((trial / "trial.json").read_text())["settings"]["loss"] == "ce":
+            (trial / "environment.json").unlink()
+    assert "time_overhead" not in blocks("findings")

@@ -1,6 +1,6 @@
 """The paper's findings, on these runs: who is favoured, who gains, what the features look like, what it costs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,14 +84,15 @@ def _draw_recall(context: Context, sheet: list[Recipe], figure: Any) -> None:
     shared_legend(figure)
 
 
-def _hardware(trial: StoredTrial) -> set[tuple[str, int]]:
-    return {(attempt["device"], attempt["threads"]) for attempt in trial.attempts}
+def _same_hardware(pair: Sequence[StoredTrial]) -> bool:
+    kinds = {(attempt["device"], attempt["threads"]) for trial in pair for attempt in trial.attempts}
+    return len(kinds) == 1 and all(trial.attempts for trial in pair)
 
 
 def _time_overhead(context: Context, recipes: list[Recipe]) -> Iterator[Table]:
     rows, shown = [], []
     for cell, pairs in (item for recipe in recipes for item in _pairs(recipe).items()):
-        alike = {seed: pair for seed, pair in pairs.items() if len(_hardware(pair[0]) | _hardware(pair[1])) == 1}
+        alike = {seed: pair for seed, pair in pairs.items() if _same_hardware(pair)}
         seconds = {
             seed: [sum(t["train_seconds"] for t in trial.tasks) for trial in pair] for seed, pair in alike.items()
         }
